@@ -1,0 +1,6 @@
+import sys
+
+from torch_patches.cli import main
+
+
+sys.exit(main())

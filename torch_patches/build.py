@@ -1,0 +1,124 @@
+"""Build overlays so that no process ever sees half of one, and remove them."""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+
+from torch_patches import locations, overlay
+from torch_patches.cache_salt import cache_salt
+from torch_patches.errors import TorchPatchesError
+from torch_patches.installed import InstalledTorch
+from torch_patches.overlay import MANIFEST, Overlay, SEALED_AT
+from torch_patches.plan import make_plan, Plan
+from torch_patches.series import load_series
+from torch_patches.settings import Settings
+from torch_patches.shadow import compile_bytecode, write_shadow
+
+
+_OVERLAY_NAME = re.compile(r"[0-9a-f]{8}-[0-9a-f]{16}(\.partial)?")
+_LOCK_SECONDS = 300
+
+
+def build_overlay(torch: InstalledTorch, settings: Settings) -> Overlay:
+    if os.path.exists(os.path.join(torch.folder, "CMakeLists.txt")):
+        raise TorchPatchesError(
+            f"{torch.folder} is a PyTorch checkout. Patch it with "
+            "`torch-patches export` and `git am` instead."
+        )
+    name = overlay.overlay_name(torch, settings)
+    plan = make_plan(load_series(), torch, settings)
+    failures = []
+    for root in locations.overlay_roots():
+        try:
+            return _build_in(Path(root), name, torch, plan)
+        except OSError as error:
+            failures.append(f"{root}: {error.strerror or error}")
+    raise TorchPatchesError(
+        f"cannot build the overlay ({'; '.join(failures)}). Set TORCH_PATCHES_CACHE "
+        "to a private, writable folder with free space and symbolic links, or "
+        "install a patched torch made by `torch-patches wheel`."
+    )
+
+
+def _build_in(root: Path, name: str, torch: InstalledTorch, plan: Plan) -> Overlay:
+    _make_private_root(root, torch)
+    folder, partial = root / name, root / f"{name}.partial"
+    with _lock(root):
+        if built_meanwhile := overlay.open_overlay(str(folder), torch):
+            return built_meanwhile
+        # With the lock held, these can only be what a killed build left.
+        for leftover in root.glob("*.partial"):
+            if _OVERLAY_NAME.fullmatch(leftover.name):
+                _remove(leftover)
+        _remove(folder)
+        try:
+            _write_overlay(partial, torch, plan)
+            partial.rename(folder)
+        finally:
+            _remove(partial)
+        built = overlay.open_overlay(str(folder), torch)
+    if built is None:
+        raise OSError("the overlay or torch changed while it was being built")
+    return built
+
+
+def _make_private_root(root: Path, torch: InstalledTorch) -> None:
+    for folder in (*reversed(root.parents), root):
+        if not folder.exists():
+            if reason := locations.exposure(str(folder), torch.folder):
+                raise OSError(reason)
+            folder.mkdir(0o755, exist_ok=True)
+    if reason := locations.exposure(str(root), torch.folder):
+        raise OSError(reason)
+
+
+def _lock(root: Path) -> FileLock:
+    return FileLock(root / ".lock", timeout=_LOCK_SECONDS, mode=0o600)
+
+
+def _write_overlay(target: Path, torch: InstalledTorch, plan: Plan) -> None:
+    target.mkdir(0o755)
+    target.chmod(0o755)
+    files = plan.files | cache_salt(plan.files, torch.read)
+    folders = write_shadow(target, torch, files) if files else []
+    written = [path for path, text in files.items() if text is not None]
+    for path in written + folders:
+        os.utime(target / path, (SEALED_AT, SEALED_AT))
+    for path in written:
+        if path.endswith(".py"):
+            compile_bytecode(target, path)
+    manifest = {
+        "shortfall": plan.shortfall(torch.version),
+        "stock": {path: overlay.stamp(f"{torch.site}/{path}") for path in plan.inputs},
+        "patched": {path: overlay.stamp(f"{target}/{path}") for path in files},
+        "folders": folders,
+    }
+    (target / MANIFEST).write_text(json.dumps(manifest))
+    (target / MANIFEST).chmod(0o644)
+
+
+def remove_overlays(every_environment: bool) -> list[Path]:
+    """Remove overlays, and nothing else that their folders hold."""
+    prefix = "" if every_environment else overlay.environment_tag()
+    removed = []
+    for root in map(Path, locations.overlay_roots()):
+        found = [p for p in root.glob(f"{prefix}*") if _OVERLAY_NAME.fullmatch(p.name)]
+        if found:
+            with _lock(root):
+                for folder in found:
+                    _remove(folder)
+            removed += found
+    return removed
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        # First, so that a removal cut short leaves nothing that looks whole.
+        (path / MANIFEST).unlink(missing_ok=True)
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

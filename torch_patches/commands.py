@@ -1,0 +1,117 @@
+"""What each command does and prints. None imports torch."""
+
+import json
+import sys
+from argparse import Namespace
+
+from torch_patches import user_patches
+from torch_patches.activate import ensure_overlay
+from torch_patches.differ import make_diff
+from torch_patches.errors import TorchPatchesError
+from torch_patches.export import installed_commits, release_commits, write_mails
+from torch_patches.installed import encode, InstalledTorch
+from torch_patches.mail import format_mail
+from torch_patches.overlay import find_overlay
+from torch_patches.plan import make_plan
+from torch_patches.series import check_names, load_series
+from torch_patches.settings import Settings
+from torch_patches.status import status_data, status_text
+
+
+def status(arguments: Namespace) -> int:
+    torch, settings = InstalledTorch.find(), Settings.from_environment()
+    plan = make_plan(load_series(), torch, settings)
+    data = status_data(
+        torch, plan, find_overlay(torch, settings) if settings.enabled else None
+    )
+    _print((json.dumps(data, indent=2) if arguments.json else status_text(data)) + "\n")
+    return int(any(outcome.state == "conflict" for outcome in plan.outcomes))
+
+
+def show(arguments: Namespace) -> int:
+    patches = {patch.name: patch for patch in load_series()}
+    check_names([arguments.name], list(patches))
+    patch = patches[arguments.name]
+    _print(format_mail(patch.message, patch.diffs))
+    return 0
+
+
+def diff(arguments: Namespace) -> int:
+    torch = InstalledTorch.find()
+    plan = make_plan(load_series(), torch, Settings.from_environment())
+    for path, text in sorted(plan.files.items()):
+        if text != torch.read(path):
+            _print(str(make_diff(path, torch.read(path), text)))
+    return _report(plan.shortfall(torch.version))
+
+
+def build(arguments: Namespace) -> int:
+    settings = Settings.from_environment()
+    if not settings.enabled:
+        raise TorchPatchesError("TORCH_PATCHES=0 is set, so there is nothing to build.")
+    overlay = ensure_overlay(InstalledTorch.find(), settings)
+    print(overlay.torch_folder)
+    return _report(overlay.shortfall)
+
+
+def clean(arguments: Namespace) -> int:
+    from torch_patches.build import remove_overlays  # filelock is slow to import
+
+    removed = remove_overlays(every_environment=arguments.all)
+    print(
+        "\n".join(f"Removed {folder}" for folder in removed) or "No overlay to remove."
+    )
+    return 0
+
+
+def export(arguments: Namespace) -> int:
+    settings = Settings.from_environment()
+    if arguments.release:
+        commits = release_commits(arguments.release, arguments.names, settings)
+    else:
+        commits = installed_commits(InstalledTorch.find(), arguments.names, settings)
+    for patch, diffs in commits:
+        if not diffs:
+            print(f"Left out {patch.name}: already upstream.", file=sys.stderr)
+    for file in write_mails(
+        arguments.folder, [commit for commit in commits if commit[1]]
+    ):
+        print(file)
+    return 0
+
+
+def add(arguments: Namespace) -> int:
+    name = user_patches.patch_name(arguments.name or arguments.file.stem)
+    patch = user_patches.add(arguments.file, name, InstalledTorch.find())
+    paths = dict.fromkeys(change.diff.path for change in patch.changes)
+    print(f"Added {name}, which changes {', '.join(paths)}.")
+    if patch.left_out:
+        print(f"Left out tests and docs: {', '.join(patch.left_out)}.")
+    return 0
+
+
+def remove(arguments: Namespace) -> int:
+    name = user_patches.patch_name(arguments.name)
+    user_patches.remove(name)
+    print(f"Removed {name}.")
+    return 0
+
+
+def wheel(arguments: Namespace) -> int:
+    from torch_patches.wheel import write_wheel  # tqdm is slow to import
+
+    print(write_wheel(arguments.wheel, arguments.output, Settings.from_environment()))
+    return 0
+
+
+def _print(text: str) -> None:
+    """Write torch's bytes as they are, whatever the terminal's encoding."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(encode(text))
+    sys.stdout.buffer.flush()
+
+
+def _report(shortfall: str) -> int:
+    if shortfall:
+        print(f"torch-patches: {shortfall}", file=sys.stderr)
+    return int(bool(shortfall))

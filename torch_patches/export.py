@@ -1,0 +1,88 @@
+"""Turn applied patches into whole commits, as mails for ``git am``."""
+
+from pathlib import Path
+
+from torch_patches.differ import make_diff
+from torch_patches.diffs import FileDiff
+from torch_patches.errors import TorchPatchesError
+from torch_patches.installed import (
+    check_supported,
+    encode,
+    InstalledTorch,
+    parse_release,
+    Release,
+)
+from torch_patches.mail import format_mail, Message
+from torch_patches.matching import apply_diff
+from torch_patches.patch import Patch
+from torch_patches.plan import make_plan, Outcome, skip_reasons
+from torch_patches.series import check_names, load_series, read_test
+from torch_patches.settings import Settings
+
+
+Commit = tuple[Patch, list[FileDiff]]
+
+
+def installed_commits(
+    torch: InstalledTorch, names: list[str], settings: Settings
+) -> list[Commit]:
+    patches = load_series()
+    plan = make_plan(patches, torch, _selection(patches, names, settings))
+    plan.require_no_conflict(torch.version)
+    return [(o.patch, _exact_diffs(o)) for o in plan.outcomes if o.state != "skipped"]
+
+
+def release_commits(version: str, names: list[str], settings: Settings) -> list[Commit]:
+    release, patches = parse_release(version), load_series()
+    check_supported(version)
+    skipped = skip_reasons(patches, _selection(patches, names, settings))
+    return [(p, _stored_diffs(p, release)) for p in patches if p.name not in skipped]
+
+
+def _selection(patches: list[Patch], names: list[str], settings: Settings) -> Settings:
+    """Names on the command line overrule the environment's choice."""
+    check_names(names, [patch.name for patch in patches])
+    return Settings(only=tuple(names)) if names else settings._replace(enabled=True)
+
+
+def _exact_diffs(outcome: Outcome) -> list[FileDiff]:
+    """A patch as it applied, with git's usual context, line numbers and blob ids."""
+    return [
+        make_diff(path, outcome.before[path], after)
+        for path, after in outcome.after.items()
+        if after != outcome.before[path]
+    ]
+
+
+def _stored_diffs(patch: Patch, release: Release) -> list[FileDiff]:
+    """A patch as it is kept for a release, for when that torch is not at hand."""
+    diffs: dict[str, FileDiff] = {}
+    for diff in patch.variant_for(release).diffs:
+        if diff.path in diffs:  # a backport's edit to a module that the patch adds
+            text = apply_diff(diff, apply_diff(diffs[diff.path], None))
+            diff = FileDiff.creating(diff.path, text or "")
+        diffs[diff.path] = diff
+    return list(diffs.values())
+
+
+def write_mails(folder: Path, commits: list[Commit]) -> list[Path]:
+    mails = {}
+    for number, (patch, diffs) in enumerate(commits, 1):
+        tests = [FileDiff.creating(path, read_test(path)) for path in patch.tests]
+        mail = format_mail(_message(patch), diffs + tests, f"{number}/{len(commits)}")
+        mails[folder / f"{number:04}-{patch.name}.patch"] = encode(mail)
+    # `git am DIR/*.patch` would take these too, and they may be the user's work.
+    for file in sorted(folder.glob("*.patch")):
+        if mails.get(file) != file.read_bytes():
+            raise TorchPatchesError(
+                f"{folder} already holds other patches, such as {file.name}. "
+                "Export into an empty folder."
+            )
+    folder.mkdir(parents=True, exist_ok=True)
+    for file, content in mails.items():
+        file.write_bytes(content)
+    return list(mails)
+
+
+def _message(patch: Patch) -> Message:
+    return patch.message.without("Adds", "Base")

@@ -1,0 +1,133 @@
+"""Name an overlay, find it and check that it is intact.
+
+An overlay is a folder whose torch/ holds the patched files, and links to the
+installed torch for all others. Every warm ``import torch`` runs this file.
+"""
+
+import hashlib
+import json
+import os
+import sys
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from torch_patches import locations
+from torch_patches.installed import InstalledTorch
+from torch_patches.settings import Settings
+
+
+MANIFEST = ".torch-patches-overlay"
+# The modification time of all that an overlay holds, so that one stat shows a change.
+SEALED_AT = 946_684_800
+
+Stamp = tuple[int, int, int]  # size, modification time, CRC
+
+
+class Overlay(NamedTuple):
+    torch_folder: str  # the installed one where no patch changes anything
+    shortfall: str  # what to tell the user about patches that were left out
+
+
+def is_overlay(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, MANIFEST))
+
+
+def environment_tag() -> str:
+    """Starts the name of each overlay, since environments may share a root."""
+    return hashlib.sha256(os.fsencode(locations.environment_root())).hexdigest()[:8]
+
+
+def overlay_name(torch: InstalledTorch, settings: Settings) -> str:
+    choice = (torch, settings.only, settings.skip, sys.implementation.cache_tag)
+    digest = hashlib.sha256(repr(choice).encode())
+    for path in (
+        *torch.records(),
+        os.path.join(torch.folder, "version.py"),
+        *_files_under(locations.PACKAGE),
+        *_files_under(locations.user_patch_folder()),
+    ):
+        try:
+            with open(path, "rb", buffering=0) as file:
+                digest.update(os.fsencode(path) + b"\0" + file.read() + b"\0")
+        except FileNotFoundError:  # some installers leave no RECORD
+            continue
+    return f"{environment_tag()}-{digest.hexdigest()[:16]}"
+
+
+def _files_under(folder: str) -> Iterator[str]:
+    if not os.path.isdir(folder):
+        return
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if not entry.is_dir():
+            yield entry.path
+        elif entry.name not in ("__pycache__", "test"):
+            yield from _files_under(entry.path)
+
+
+def find_overlay(torch: InstalledTorch, settings: Settings) -> Overlay | None:
+    name = overlay_name(torch, settings)
+    for root in locations.overlay_roots():
+        if overlay := open_overlay(os.path.join(root, name), torch):
+            return overlay
+    return None
+
+
+def open_overlay(folder: str, torch: InstalledTorch) -> Overlay | None:
+    """The overlay in a folder, or None if it is missing, exposed, damaged or stale."""
+    try:
+        with open(os.path.join(folder, MANIFEST), "rb") as file:
+            if locations.exposure(folder, torch.folder) or locations.exposure(
+                os.path.dirname(folder), torch.folder
+            ):
+                return None
+            manifest = json.load(file)
+        if not _is_intact(folder, manifest, torch):
+            return None
+        site = folder if manifest["folders"] else torch.site
+        return Overlay(os.path.join(site, "torch"), manifest["shortfall"])
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return None
+
+
+def _is_intact(folder: str, manifest: dict[str, Any], torch: InstalledTorch) -> bool:
+    patched = manifest["patched"]
+    return (
+        all(_matches(f"{torch.site}/{p}", s) for p, s in manifest["stock"].items())
+        and all(_matches(f"{folder}/{p}", s) for p, s in patched.items())
+        and all(
+            os.stat(f"{folder}/{path}").st_mtime == SEALED_AT
+            or _has_its_links(folder, path, torch, {*patched, *manifest["folders"]})
+            for path in manifest["folders"]
+        )
+    )
+
+
+def _has_its_links(
+    folder: str, path: str, torch: InstalledTorch, own: set[str]
+) -> bool:
+    stock = f"{torch.site}/{path}"
+    return not os.path.isdir(stock) or all(
+        os.readlink(f"{folder}/{path}/{name}") == f"{stock}/{name}"
+        for name in os.listdir(stock)
+        if name != "__pycache__" and f"{path}/{name}" not in own
+    )
+
+
+def stamp(path: str) -> Stamp | None:
+    if not os.path.isfile(path):
+        return None
+    status = os.stat(path)
+    with open(path, "rb") as file:
+        return status.st_size, status.st_mtime_ns, zlib.crc32(file.read())
+
+
+def _matches(path: str, recorded: Stamp | None) -> bool:
+    if recorded is None:
+        return not os.path.isfile(path)
+    status = os.stat(path)
+    if (status.st_size, status.st_mtime_ns) == (recorded[0], recorded[1]):
+        return True
+    # Copying an image changes times and nothing else.
+    found = stamp(path)
+    return found is not None and found[2] == recorded[2]

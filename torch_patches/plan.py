@@ -1,0 +1,159 @@
+"""Decide what becomes of each patch on a torch, and compute the patched texts."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from torch_patches.errors import TorchPatchesError
+from torch_patches.installed import Release
+from torch_patches.matching import apply_diffs, Mismatch, Read, undo_diffs
+from torch_patches.patch import Patch
+from torch_patches.series import check_names, with_requirements
+from torch_patches.settings import Settings
+
+
+State = Literal["applied", "upstream", "skipped", "conflict"]
+Texts = dict[str, str | None]  # None: no such file
+_NAMES_IN_A_WARNING = 8
+
+
+class Source(Protocol):
+    """The files of some torch: installed, in a wheel, or in a commit."""
+
+    @property
+    def release(self) -> Release: ...
+
+    def read(self, path: str) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Outcome:
+    patch: Patch
+    state: State
+    reason: str = ""
+    backport: Release | None = None
+    before: Texts = field(default_factory=dict)
+    after: Texts = field(default_factory=dict)
+    mismatch: Mismatch | None = None
+    left_out: bool = False  # wanted, but it or a requirement does not fit
+
+
+@dataclass(frozen=True)
+class Plan:
+    outcomes: list[Outcome]
+    files: Texts
+    inputs: list[str]  # the stock files that the result depends on
+
+    def require_no_conflict(self, version: str) -> None:
+        conflicts = [o for o in self.outcomes if o.state == "conflict"]
+        if conflicts:
+            reasons = "".join(f"\n  {o.patch.name}: {o.reason}" for o in conflicts)
+            raise TorchPatchesError(
+                f"these patches do not fit torch {version}; name them in "
+                f"TORCH_PATCHES_SKIP to do without:{reasons}"
+            )
+
+    def shortfall(self, version: str) -> str:
+        names = [outcome.patch.name for outcome in self.outcomes if outcome.left_out]
+        if not names:
+            return ""
+        listed = ", ".join(names[:_NAMES_IN_A_WARNING])
+        if len(names) > _NAMES_IN_A_WARNING:
+            listed += f" and {len(names) - _NAMES_IN_A_WARNING} more"
+        return (
+            f"patches left out, as they do not fit torch {version}: {listed}. "
+            "See `torch-patches status`; TORCH_PATCHES_SKIP leaves them out quietly."
+        )
+
+
+def make_plan(patches: Sequence[Patch], torch: Source, settings: Settings) -> Plan:
+    skipped = skip_reasons(patches, settings)
+    inputs: set[str] = set()
+
+    @functools.cache
+    def read_stock(path: str) -> str | None:
+        inputs.add(path)
+        return torch.read(path)
+
+    upstream = _upstream(patches, torch.release, read_stock)
+    files: Texts = {}
+    outcomes: dict[str, Outcome] = {}
+    for patch in patches:
+        lacking = [n for n in patch.requires if n in outcomes and outcomes[n].left_out]
+        if patch.name in skipped:
+            outcome = Outcome(patch, "skipped", skipped[patch.name])
+        elif patch.name in upstream:
+            outcome = Outcome(patch, "upstream")
+        elif lacking:
+            reason = f"requires {', '.join(lacking)}"
+            outcome = Outcome(patch, "skipped", reason, left_out=True)
+        else:
+            outcome = fit(patch, torch.release, layered(files, read_stock))
+        files.update(outcome.after)
+        outcomes[patch.name] = outcome
+    return Plan(list(outcomes.values()), files, sorted(inputs))
+
+
+def fit(patch: Patch, release: Release, read: Read) -> Outcome:
+    """Apply the first form of a patch that fits."""
+    if _undo(patch, release, read) is not None:
+        return Outcome(patch, "upstream")
+    mismatches = []
+    for variant in patch.variants(release):
+        try:
+            after = apply_diffs(variant.diffs, read)
+        except Mismatch as mismatch:
+            mismatches.append(mismatch)
+        else:
+            before = {path: read(path) for path in after}
+            return Outcome(patch, "applied", "", variant.backport, before, after)
+    first = mismatches[0]
+    return Outcome(patch, "conflict", str(first), mismatch=first, left_out=True)
+
+
+def layered(texts: Texts, read: Read) -> Read:
+    return lambda path: texts[path] if path in texts else read(path)
+
+
+def _undo(patch: Patch, release: Release, read: Read) -> Texts | None:
+    for variant in patch.variants(release):
+        try:
+            return undo_diffs(variant.diffs, read)
+        except Mismatch:
+            continue
+    return None
+
+
+def _upstream(patches: Sequence[Patch], release: Release, read: Read) -> set[str]:
+    """The patches that a torch has already.
+
+    They are undone last to first, since a later one may edit an earlier one's lines.
+    """
+    undone: Texts = {}
+    names = set()
+    for patch in reversed(patches):
+        texts = _undo(patch, release, layered(undone, read))
+        if texts is not None:
+            undone.update(texts)
+            names.add(patch.name)
+    return names
+
+
+def skip_reasons(patches: Sequence[Patch], settings: Settings) -> dict[str, str]:
+    names = [patch.name for patch in patches]
+    if not settings.enabled:
+        return dict.fromkeys(names, "TORCH_PATCHES=0")
+    check_names(settings.only, names, " (in TORCH_PATCHES_ONLY)")
+    check_names(settings.skip, names, " (in TORCH_PATCHES_SKIP)")
+    chosen = {
+        patch.name for patch in with_requirements(patches, settings.only or names)
+    }
+    reasons = {
+        name: "not in TORCH_PATCHES_ONLY" for name in names if name not in chosen
+    }
+    reasons |= dict.fromkeys(settings.skip, "in TORCH_PATCHES_SKIP")
+    for patch in patches:
+        if lacking := [name for name in patch.requires if name in reasons]:
+            reasons.setdefault(patch.name, f"requires {', '.join(lacking)}")
+    return reasons

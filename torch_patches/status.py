@@ -1,0 +1,85 @@
+"""The report of ``torch-patches status``, as data and as text."""
+
+import sys
+import textwrap
+from collections import Counter
+from typing import Any
+
+from torch_patches.hook import TorchFinder
+from torch_patches.installed import format_release, InstalledTorch
+from torch_patches.matching import Mismatch
+from torch_patches.overlay import Overlay
+from torch_patches.plan import Outcome, Plan
+
+
+_LABELS = {"upstream": "already upstream"}
+
+
+def status_data(
+    torch: InstalledTorch, plan: Plan, overlay: Overlay | None
+) -> dict[str, Any]:
+    return {
+        "torch": {"version": torch.version, "path": torch.folder},
+        "hook": TorchFinder in sys.meta_path,
+        "overlay": overlay.torch_folder if overlay else None,
+        "patches": [_patch_data(outcome) for outcome in plan.outcomes],
+    }
+
+
+def _patch_data(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "name": outcome.patch.name,
+        "subject": outcome.patch.message.subject,
+        "state": outcome.state,
+        "reason": outcome.reason or None,
+        "backport": format_release(outcome.backport) if outcome.backport else None,
+        "user": outcome.patch.user_file is not None,
+        "conflict": _conflict_data(outcome.mismatch) if outcome.mismatch else None,
+    }
+
+
+def _conflict_data(mismatch: Mismatch) -> dict[str, Any]:
+    line, text = mismatch.nearest() or (None, None)
+    return {
+        "file": mismatch.path,
+        "hunk": mismatch.number,
+        "expected": "".join(mismatch.expected),
+        "nearest_line": line,
+        "nearest": text,
+    }
+
+
+def status_text(data: dict[str, Any]) -> str:
+    lines = [f"torch {data['torch']['version']} in {data['torch']['path']}"]
+    if not data["hook"]:
+        lines.append(
+            "The import hook is not installed, so `import torch` gives stock torch. "
+            "Install this package with pip or uv."
+        )
+    lines.append("")
+    for patch in data["patches"]:
+        notes = [
+            "yours" if patch["user"] else "",
+            f"backport {patch['backport']}" if patch["backport"] else "",
+            patch["reason"],
+        ]
+        note = f" ({'; '.join(filter(None, notes))})" if any(notes) else ""
+        label = _LABELS.get(patch["state"], patch["state"])
+        lines.append(f"  {label:<17}{patch['name']}{note}")
+        if patch["conflict"]:
+            lines += _conflict_lines(patch["conflict"])
+    counts = Counter(patch["state"] for patch in data["patches"])
+    summary = (f"{n} {_LABELS.get(state, state)}" for state, n in counts.items())
+    return "\n".join([*lines, "", ", ".join(summary) or "no patches"])
+
+
+def _conflict_lines(conflict: dict[str, Any]) -> list[str]:
+    passages = {
+        "expected:": conflict["expected"],
+        f"nearest, at line {conflict['nearest_line']}:": conflict["nearest"],
+    }
+    return [
+        f"      {title}\n{textwrap.indent(text.rstrip(), '      | ', lambda _: True)}"
+        for title, text in passages.items()
+        if text
+    ]

@@ -1,0 +1,122 @@
+"""Add the user's own patches on top of the series, and remove them."""
+
+import os
+import re
+from pathlib import Path
+
+from torch_patches import locations
+from torch_patches.differ import make_diff
+from torch_patches.errors import suggestion, TorchPatchesError
+from torch_patches.foreign import ForeignPatch, MAX_BYTES, read_foreign_patch
+from torch_patches.installed import encode, InstalledTorch
+from torch_patches.mail import format_mail, Message
+from torch_patches.matching import apply_diff, Mismatch, Read, undo_diffs
+from torch_patches.plan import layered, make_plan, Texts
+from torch_patches.series import load_series, series_names, user_patch_files
+from torch_patches.settings import Settings
+
+
+def patch_name(text: str) -> str:
+    return re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_").lower()[:100]
+
+
+def add(file: Path, name: str, torch: InstalledTorch) -> ForeignPatch:
+    """Store a patch that fits on top of the series; otherwise change nothing."""
+    patches = load_series()
+    read = layered(make_plan(patches, torch, Settings()).files, torch.read)
+    try:
+        with open(file, "rb") as stream:
+            foreign = read_foreign_patch(stream.read(MAX_BYTES + 1))
+        if not name or name in [patch.name for patch in patches]:
+            raise TorchPatchesError(
+                f"the name {name!r} is {'taken' if name else 'empty'}; give --name"
+            )
+        texts = _patched_texts(foreign, read)
+        for path, text in texts.items():
+            _check_result(path, text, torch)
+    except TorchPatchesError as error:
+        raise TorchPatchesError(f"{file} was not added: {error}.") from None
+    diffs = [
+        make_diff(path, _lf(read(path)), _lf(text)) for path, text in texts.items()
+    ]
+    subject, *later = foreign.subjects or [f"Apply {file.name}"]
+    message = Message(" ".join(subject.split()), "\n".join(f"* {s}" for s in later))
+    _store(name, format_mail(message, diffs))
+    return foreign
+
+
+def remove(name: str) -> None:
+    files = user_patch_files()
+    if name in series_names():
+        raise TorchPatchesError(
+            f"{name} is part of the series. Leave it out with TORCH_PATCHES_SKIP={name}."
+        )
+    if name not in files:
+        raise TorchPatchesError(
+            f"you have added no patch named {name!r}.{suggestion(name, files)}"
+        )
+    files[name].unlink()
+
+
+def _lf(text: str | None) -> str | None:
+    return text and text.replace("\r\n", "\n")
+
+
+def _patched_texts(foreign: ForeignPatch, read: Read) -> Texts:
+    texts: Texts = {}
+    current = layered(texts, read)
+    try:
+        for change in foreign.changes:
+            path = change.diff.path
+            if change.source != path and current(path) is not None:
+                raise Mismatch(path, "exists already")
+            texts[path] = apply_diff(change.diff, current(change.source))
+            if not change.keeps_source:
+                texts[change.source] = None
+    except Mismatch as mismatch:
+        raise TorchPatchesError(_why_it_does_not_fit(foreign, mismatch, read)) from None
+    changed = {path: text for path, text in texts.items() if text != read(path)}
+    if not changed:
+        raise TorchPatchesError("it changes nothing")
+    return changed
+
+
+def _why_it_does_not_fit(foreign: ForeignPatch, mismatch: Mismatch, read: Read) -> str:
+    try:
+        undo_diffs([change.diff for change in foreign.changes], read)
+    except Mismatch:
+        nearest = mismatch.nearest()
+        hint = f"; the nearest text is at line {nearest[0]}" if nearest else ""
+        return f"it does not fit this torch with the series on ({mismatch}{hint})"
+    return "this torch has the change already"
+
+
+def _check_result(path: str, text: str | None, torch: InstalledTorch) -> None:
+    stock = Path(torch.site, path)
+    if stock.is_dir() or any(parent.is_file() for parent in stock.parents):
+        raise TorchPatchesError(f"{path} clashes with a file or folder of torch")
+    if text is not None and path.endswith(".py"):
+        try:
+            compile(encode(text), path, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError) as error:
+            raise TorchPatchesError(f"{path} would not compile: {error}") from None
+
+
+def _store(name: str, mail: str) -> None:
+    folder = Path(locations.user_patch_folder())
+    numbers = (int(file.name.split("-")[0]) for file in user_patch_files().values())
+    file = folder / f"{max(numbers, default=0) + 1:04}-{name}.patch"
+    partial = folder / f".{os.getpid()}.partial"
+    try:
+        folder.mkdir(0o755, parents=True, exist_ok=True)
+        try:
+            partial.write_bytes(encode(mail))
+            partial.chmod(0o644)
+            partial.replace(file)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise TorchPatchesError(
+            f"cannot store the patch in {folder}: {error.strerror}. "
+            "Set TORCH_PATCHES_USER_DIR to a writable folder."
+        ) from None
