@@ -1,0 +1,62 @@
+"""Start a patch: a commit with its trailers, and a file for its test."""
+
+import re
+
+from maintain import REPOSITORY
+from maintain.tree import Tree
+from torch_patches.errors import TorchPatchesError
+from torch_patches.mail import Message
+from torch_patches.series import series_names
+
+
+PLACEHOLDER = "FILL IN"
+_TEST = """\
+# Owner(s): ["{owner}"]
+
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+class Test{title}(TestCase):
+    def test_{name}(self):
+        self.fail("{placeholder}: compare with eager")
+
+
+if __name__ == "__main__":
+    run_tests()
+"""
+OWNERS = {
+    "export": "oncall: export",
+    "fx": "module: fx",
+    "inductor": "module: inductor",
+}
+
+
+def start_patch(tree: Tree, name: str, area: str) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        raise TorchPatchesError(f"the name {name!r} is not in snake_case.")
+    if name in {*series_names(), *(commit.name for commit in tree.commits())}:
+        raise TorchPatchesError(f"there is a patch named {name} already.")
+    test = f"test/{area}/test_{name}.py"
+    tree.commit(
+        Message(
+            name.replace("_", " ").capitalize(),
+            f"{PLACEHOLDER}: what was wrong, and why this is the fix.",
+            (
+                ("Symptom", f"{PLACEHOLDER}: what a user sees on stock torch"),
+                ("Failure", f"{PLACEHOLDER}: silent, loud or missing"),
+                ("Test", test),
+                ("Patch", name),
+            ),
+        )
+    )
+    file = REPOSITORY / test
+    if not file.exists():
+        title = name.title().replace("_", "")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(
+            _TEST.format(
+                owner=OWNERS[area], title=title, name=name, placeholder=PLACEHOLDER
+            )
+        )
+    print(f"Write the test in {test}.")
+    print(f"Edit torch in {tree.folder}, then run `git commit --all --amend` there.")

@@ -1,0 +1,184 @@
+"""Turn a tree's commits back into patches, modules and backports."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from maintain.tree import Commit, Tree
+from torch_patches.differ import make_diff
+from torch_patches.diffs import FileDiff
+from torch_patches.errors import TorchPatchesError
+from torch_patches.installed import encode, format_release, parse_release, Release
+from torch_patches.mail import format_mail, Message
+from torch_patches.matching import apply_diff, apply_diffs, Mismatch, Read
+from torch_patches.patch import Backport, Patch
+from torch_patches.plan import layered, Texts
+from torch_patches.series import check_names, load_patch, PACKAGE, series_names
+
+
+# The least that `git am` accepts. The differ adds more until a hunk is unique, and
+# each line beyond that is one more that upstream can change.
+CONTEXT = 1
+
+
+class Change:
+    """What one commit does to the files of a tree."""
+
+    def __init__(self, tree: Tree, commit: Commit) -> None:
+        self.before, self.after = tree.changes(commit)
+        self.read_before: Read = layered(
+            self.before, lambda path: tree.read_at(f"{commit.revision}^", path)
+        )
+        for path in self.after:
+            if not path.startswith("torch/"):
+                raise TorchPatchesError(
+                    f"{commit.name} changes {path}. A tree holds torch/ alone; "
+                    "tests live in this repository's test/."
+                )
+
+    def diff(self, path: str) -> FileDiff:
+        return make_diff(path, self.before[path], self.after[path], CONTEXT)
+
+    def is_made_by(self, diffs: tuple[FileDiff, ...], only: str | None = None) -> bool:
+        expected: Texts = {p: t for p, t in self.after.items() if only in (None, p)}
+        try:
+            chosen = (diff for diff in diffs if only in (None, diff.path))
+            return apply_diffs(chosen, self.read_before) == expected
+        except Mismatch:
+            return False
+
+
+def write_back(tree: Tree, names: list[str], refresh: bool) -> None:
+    if tree.is_dirty():
+        raise TorchPatchesError(f"{tree.folder} has uncommitted changes.")
+    commits = tree.commits()
+    check_names(names, [commit.name for commit in commits], " in the tree")
+    for commit in commits:
+        if names and commit.name not in names:
+            continue
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", commit.name):
+            raise TorchPatchesError(f"the name {commit.name!r} is not in snake_case.")
+        change = Change(tree, commit)
+        old = load_patch(commit.name) if _main_file(commit.name).exists() else None
+        if old is None or tree.release >= base_release(old):
+            _write_main(commit, change, tree.release, old, refresh)
+        else:
+            _write_backport(old, change, tree.release, refresh)
+        if commit.name not in series_names():
+            listed = (PACKAGE / "series").read_text().rstrip("\n")
+            _put(PACKAGE / "series", f"{listed}\n{commit.name}\n")
+
+
+def base_release(patch: Patch) -> Release:
+    return parse_release(next(iter(patch.message.values("Base")), "(no Base trailer)"))
+
+
+def _write_main(
+    commit: Commit, change: Change, release: Release, old: Patch | None, refresh: bool
+) -> None:
+    added = [
+        p for p, text in change.before.items() if text is None and p.endswith(".py")
+    ]
+    message = commit.message.without("Adds", "Base").plus("Adds", *added)
+    message = message.plus("Base", format_release(release))
+    kept = old.diffs if old and not refresh else ()
+    edits = tuple(
+        next(d for d in kept if d.path == path)
+        if change.is_made_by(kept, only=path)
+        else change.diff(path)
+        for path in change.after
+        if path not in added
+    )
+    for path in added:
+        _put(PACKAGE / "modules" / path, change.after[path])
+    for path in set(old.message.values("Adds") if old else ()) - set(added):
+        _put(PACKAGE / "modules" / path, None)
+    _put(_main_file(commit.name), format_mail(message, edits))
+    if old is not None and release > base_release(old):
+        _keep_older_releases(old, load_patch(commit.name))
+
+
+def _keep_older_releases(old: Patch, new: Patch) -> None:
+    """When a patch moves to a newer release, its earlier forms become backports."""
+    for release in sorted({base_release(old), *old.backports}, reverse=True):
+        forms = old.variant_for(release).diffs
+        replaces: dict[str, str] = {}
+        diffs = []
+        for path in dict.fromkeys(diff.path for diff in (*new.diffs, *forms)):
+            main = [diff for diff in new.diffs if diff.path == path]
+            form = [diff for diff in forms if diff.path == path]
+            if _content(main) == _content(form):
+                continue
+            if main and form and main[0].creates and form[0].creates:
+                module = apply_diffs(form, lambda _: None)[path]
+                diffs.append(
+                    make_diff(path, apply_diff(main[0], None), module, CONTEXT)
+                )
+            else:
+                replaces |= {diff.path: diff.fingerprint() for diff in main}
+                diffs += form
+        if replaces or diffs or release in old.backports:
+            _put_backport(new, release, Backport(replaces, tuple(diffs)))
+
+
+def _content(diffs: list[FileDiff]) -> list[tuple[str, ...]]:
+    return [hunk.lines for diff in diffs for hunk in diff.hunks]
+
+
+def _write_backport(
+    patch: Patch, change: Change, release: Release, refresh: bool
+) -> None:
+    def serves(candidate: Patch) -> bool:
+        variant = candidate.variant_for(release)
+        is_stale = variant.backport and candidate.stale_files(variant.backport)
+        return not is_stale and change.is_made_by(variant.diffs)
+
+    newer = {r: backport for r, backport in patch.backports.items() if r != release}
+    if serves(replace(patch, backports=newer)):
+        _put(_backport_file(patch.name, release), None)
+        return
+    if not refresh and serves(patch):
+        return
+    main = {diff.path: diff for diff in patch.diffs}
+    replaces, diffs = {}, []
+    for path in sorted({*main, *change.after}):
+        if path in main and change.is_made_by(patch.diffs, only=path):
+            continue
+        if path in main and main[path].creates and change.before.get(path, "") is None:
+            module = apply_diff(main[path], None)
+            diffs.append(make_diff(path, module, change.after[path], CONTEXT))
+            continue
+        if path in main:
+            replaces[path] = main[path].fingerprint()
+        if path in change.after:
+            diffs.append(change.diff(path))
+    _put_backport(patch, release, Backport(replaces, tuple(diffs)))
+
+
+def _put_backport(patch: Patch, release: Release, backport: Backport) -> None:
+    message = Message(f"Backport {patch.name} to {format_release(release)}").plus(
+        "Replaces", *(f"{path} {seen}" for path, seen in backport.replaces.items())
+    )
+    _put(_backport_file(patch.name, release), format_mail(message, backport.diffs))
+
+
+def _main_file(name: str) -> Path:
+    return PACKAGE / "patches" / f"{name}.patch"
+
+
+def _backport_file(name: str, release: Release) -> Path:
+    return PACKAGE / "backports" / format_release(release) / f"{name}.patch"
+
+
+def _put(file: Path, text: str | None) -> None:
+    content = None if text is None else encode(text)
+    if content == (file.read_bytes() if file.exists() else None):
+        return
+    print(
+        f"{'removed' if content is None else 'wrote'} {file.relative_to(PACKAGE.parent)}"
+    )
+    if content is None:
+        file.unlink()
+    else:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
