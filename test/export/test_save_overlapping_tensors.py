@@ -1,0 +1,66 @@
+# Owner(s): ["oncall: export"]
+import io
+import unittest
+
+import numpy as np
+
+import torch
+from torch.export import export
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+def save_and_load(ep):
+    file = io.BytesIO()
+    torch.export.save(ep, file)
+    file.seek(0)
+    return torch.export.load(file)
+
+
+class Holder(torch.nn.Module):
+    """Holds the tensors as buffers, parameters or plain attributes."""
+
+    def __init__(self, kind, tensors):
+        super().__init__()
+        self.names = [f"t{index}" for index in range(len(tensors))]
+        for name, tensor in zip(self.names, tensors):
+            if kind == "parameter":
+                tensor = torch.nn.Parameter(tensor, requires_grad=False)
+            setattr(self, name, torch.nn.Buffer(tensor) if kind == "buffer" else tensor)
+
+    def forward(self, x):
+        return [x * getattr(self, name) for name in self.names]
+
+
+KINDS = ("buffer", "parameter", "constant")
+
+
+class TestSaveOverlappingTensors(TestCase):
+    def check(self, tensors):
+        x = torch.tensor(2)
+        for kind in KINDS:
+            model = Holder(kind, tensors)
+            loaded = save_and_load(export(model, (x,))).module()
+            self.assertEqual(loaded(x), model(x))
+        return loaded
+
+    def test_prefix_of_an_array(self):
+        table = np.arange(8, dtype=np.float32)
+        parts = (table[:2], table[::2], table, table[3:])
+        loaded = self.check([torch.from_numpy(part) for part in parts])
+        self.assertEqual(loaded.t0.data_ptr(), loaded.t2.data_ptr())
+
+    def test_empty_slice(self):
+        base = torch.randn(3, 4)
+        self.check([base[:0], base.t()])
+
+    def test_storage_ends_in_part_of_an_element(self):
+        self.check([torch.arange(10, dtype=torch.uint8)[:8].view(torch.int32)])
+
+    @unittest.skipUnless(torch.cuda.is_available(), "needs CUDA")
+    def test_strided_views_on_cuda(self):
+        base = torch.randn(4, 4, device="cuda")
+        self.check([base[:, 1], base[:, 2]])
+
+
+if __name__ == "__main__":
+    run_tests()

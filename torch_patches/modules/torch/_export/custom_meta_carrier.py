@@ -1,0 +1,218 @@
+"""Carries ``meta["custom"]`` from a graph to the one that retracing it produces."""
+
+import contextlib
+import functools
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+import torch.fx.traceback as fx_traceback
+from torch.export.graph_signature import ExportGraphSignature, InputKind
+from torch.export.unflatten import (
+    InterpreterModule,
+    InterpreterModuleDispatcher,
+    UnflattenedModule,
+)
+from torch.fx import GraphModule, Node
+from torch.fx._custom_meta import TagCopier
+from torch.fx.graph_module import _get_attr
+from torch.fx.proxy import _COPY_META_FIELDS
+
+from .node_origins import NodeOrigins
+
+
+__all__ = ["carries_custom_meta", "CustomMetaCarrier"]
+
+_MARK = "_retraced_node"
+
+
+def _graph_modules(root: torch.nn.Module) -> Iterator[tuple[str, Any]]:
+    for path, module in root.named_modules(remove_duplicate=False):
+        if isinstance(module, InterpreterModuleDispatcher):
+            yield from ((path, call) for call in module.call_modules())
+        elif isinstance(module, (GraphModule, InterpreterModule, UnflattenedModule)):
+            yield path, module
+
+
+def _placeholders(
+    module: Any, signature: ExportGraphSignature | None
+) -> tuple[list[Node], dict[str, Node]]:
+    """The user inputs in order, and the lifted inputs by their qualified name."""
+    nodes = module.graph.find_nodes(op="placeholder")
+    if signature is None:
+        return nodes, {}
+    pairs = list(zip(signature.input_specs, nodes))
+    user_inputs = [node for spec, node in pairs if spec.kind == InputKind.USER_INPUT]
+    lifted = {
+        spec.target or f"<{node.name}>": node  # An effect token has no target.
+        for spec, node in pairs
+        if spec.kind != InputKind.USER_INPUT
+    }
+    return user_inputs, lifted
+
+
+class CustomMetaCarrier:
+    """
+    Puts the tag of each node of ``source`` on the nodes that stand for it after a
+    retrace, and on no others::
+
+        carrier = CustomMetaCarrier(source)
+        with carrier.tracing():
+            gm, signature, constants = trace(source)
+        carrier.deliver(gm, signature, constants)
+
+    Every tracer hands the tag of the running node to whatever nodes it makes. So
+    during the trace each tag also says which node it is on, and afterwards
+    :class:`NodeOrigins` works out where the tags belong. A source without tags
+    is not touched. Pass ``signature`` if the state of ``source`` is lifted.
+    """
+
+    def __init__(
+        self, source: torch.nn.Module, signature: ExportGraphSignature | None = None
+    ) -> None:
+        self._source = source
+        self._signature = signature
+        self._modules = list(_graph_modules(source))
+        self._nodes = list(
+            dict.fromkeys(node for _, m in self._modules for node in m.graph.nodes)
+        )
+        owners = (*self._nodes, *(module for _, module in self._modules))
+        self._tagged = any(getattr(o, "meta", {}).get("custom") for o in owners)
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        if not self._tagged:
+            yield
+            return
+        # An unflattened module interprets its graphs. Its hierarchy and stack
+        # traces are recorded afresh, so only the tags are to be handed on.
+        unflattened = isinstance(self._source, UnflattenedModule)
+        hidden = (*_COPY_META_FIELDS, "stack_trace") if unflattened else ()
+        metas = [node.meta for node in self._nodes]
+        try:
+            for index, (node, meta) in enumerate(zip(self._nodes, metas)):
+                tag = meta.get("custom")
+                node.meta = {k: v for k, v in meta.items() if k not in hidden}
+                node.meta["custom"] = {
+                    **(tag if isinstance(tag, dict) else {}),
+                    _MARK: index,
+                }
+            with contextlib.ExitStack() as stack:
+                if unflattened:
+                    stack.enter_context(fx_traceback.preserve_node_meta())
+                yield
+        finally:
+            for node, meta in zip(self._nodes, metas):
+                node.meta = meta
+
+    def deliver(
+        self,
+        gm: GraphModule,
+        signature: ExportGraphSignature,
+        constants: Mapping[str, Any],
+    ) -> None:
+        if not self._tagged:
+            return
+        modules = [module for _, module in _graph_modules(gm)]
+        running = {
+            node: self._nodes[tag[_MARK]]
+            for module in modules
+            for node in module.graph.nodes
+            if isinstance(tag := node.meta.get("custom"), dict) and _MARK in tag
+        }
+        root = next((module for path, module in self._modules if not path), None)
+        origins = NodeOrigins(self._nodes, running)
+        origins.match(
+            gm.graph,
+            None if root is None else root.graph,
+            self._match_inputs(root, gm, signature, constants),
+        )
+
+        counterparts = {old: new for new, old in origins.nodes.items() if old}
+        copier = TagCopier({old: counterparts.get(old, old) for old in self._nodes})
+        old_nodes = set(self._nodes)
+        for node in {**running, **origins.nodes}:
+            origin = origins.nodes.get(node)
+            # A module that merely contains the source has annotations of its own.
+            foreign = root is None and origin is None and node not in running
+            if node in old_nodes or foreign:
+                continue
+            node.meta = dict(node.meta)
+            traced = node.meta.pop("custom", None)
+            if origin is None:
+                continue
+            tag = copier.copy(self._tag(node, origin, origins), origin)
+            if running.get(node) is origin and isinstance(tag, dict | None):
+                # What the trace itself annotated, as a decomposition may.
+                added = {k: v for k, v in traced.items() if k != _MARK}
+                tag = {**added, **(tag or {})} if added else tag
+            if tag is not None:
+                node.meta["custom"] = tag
+
+        for graph, old_graph in origins.graphs.items():
+            meta = getattr(old_graph.owning_module, "meta", {})
+            if "custom" in meta and graph is not old_graph:
+                tag = copier.copy(meta["custom"], "a graph module")
+                graph.owning_module.meta["custom"] = tag
+
+    @staticmethod
+    def _tag(node: Node, origin: Node, origins: NodeOrigins) -> Any:
+        """The tag of ``origin``, or else that of the call it was inlined from."""
+        tag = origin.meta.get("custom")
+        here = origins.graphs.get(node.graph)
+        while not tag and node.op == "call_function" and origin.graph is not here:
+            callers = origins.callers(origin.graph)
+            tags = [caller.meta.get("custom") for caller in callers]
+            if here is None or not tags or any(t != tags[0] for t in tags[1:]):
+                break
+            origin, tag = callers[0], tags[0]
+        return tag
+
+    def _match_inputs(
+        self,
+        root: Any,
+        gm: GraphModule,
+        signature: ExportGraphSignature,
+        constants: Mapping[str, Any],
+    ) -> dict[Node, Node]:
+        old_inputs, by_name = (
+            ([], {}) if root is None else _placeholders(root, self._signature)
+        )
+        by_value: dict[int, Node] = {}
+        for path, module in self._modules:
+            for node in module.graph.find_nodes(op="get_attr"):
+                if node.meta.get("custom"):
+                    name = re.sub(r"@\d+", "", f"{path}.{node.target}".lstrip("."))
+                    by_name.setdefault(name, node)
+                    by_value.setdefault(id(_get_attr(module, node.target)), node)
+
+        inputs, lifted = _placeholders(gm, signature)
+        matches = {name: by_name[name] for name in lifted if name in by_name}
+        for name in lifted:
+            # Aliases of one constant are lifted once, under any of their names.
+            if name not in matches and name in constants:
+                old = by_value.get(id(constants[name]))
+                if old is not None and old not in matches.values():
+                    matches[name] = old
+        result = {lifted[name]: old for name, old in matches.items()}
+
+        # Keyword arguments may come in another order, but keep their names.
+        named = {str(old.target).lower(): old for old in old_inputs}
+        if len(inputs) == len(old_inputs) and any(n.name not in named for n in inputs):
+            return result | dict(zip(inputs, old_inputs))
+        return result | {n: named[n.name] for n in inputs if n.name in named}
+
+
+def carries_custom_meta(trace: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a function that traces ``mod`` to an ``ExportArtifact``."""
+
+    @functools.wraps(trace)
+    def wrapper(mod: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+        carrier = CustomMetaCarrier(mod)
+        with carrier.tracing():
+            artifact = trace(mod, *args, **kwargs)
+        carrier.deliver(artifact.aten.gm, artifact.aten.sig, artifact.aten.constants)
+        return artifact
+
+    return wrapper

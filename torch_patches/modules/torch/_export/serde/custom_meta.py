@@ -1,0 +1,129 @@
+"""
+Saves the ``meta["custom"]`` of nodes that have no ``Node`` in the schema.
+
+Placeholders, outputs, getitems and the get_attr of a subgraph are implied by
+their neighbours, so their tags go into the metadata of the operator, or of the
+module, that implies them. Readers that do not know ``KEY`` ignore it.
+"""
+
+import json
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+from torch.fx.graph_module import _get_attr
+
+
+__all__ = ["KEY", "restore_tags", "serialize_tags"]
+
+KEY = "custom_by_position"
+
+_SCALARS = (str, int, float, type(None))
+
+
+def _encode(value: Any) -> Any:
+    """Unlike plain JSON, this keeps tuples, and keys that are not strings."""
+    if isinstance(value, _SCALARS):
+        return value
+    if isinstance(value, list):
+        return [_encode(item) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": [_encode(item) for item in value]}
+    if isinstance(value, dict):
+        return {"dict": [[_encode(k), _encode(v)] for k, v in value.items()]}
+    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
+
+
+def _decode(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_decode(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "tuple" in value:
+        return tuple(_decode(item) for item in value["tuple"])
+    return {_decode(k): _decode(v) for k, v in value["dict"]}
+
+
+def _survives_json(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(k, str) and _survives_json(v) for k, v in value.items())
+    if isinstance(value, list):
+        return all(map(_survives_json, value))
+    return isinstance(value, _SCALARS)
+
+
+def _boundary(gm: GraphModule, prefix: str) -> Iterator[tuple[str, Any]]:
+    for index, node in enumerate(gm.graph.find_nodes(op="placeholder")):
+        yield f"{prefix}input{index}", node
+    for node in gm.graph.find_nodes(op="output"):
+        yield f"{prefix}output", node
+
+
+def _results(node: Node, prefix: str) -> Iterator[tuple[str, Any]]:
+    for user in node.users:
+        if user.target is operator.getitem and user.args[0] is node:
+            position = f"{prefix}[{user.args[1]}]"
+            yield position, user
+            yield from _results(user, position)
+
+
+def _implied(owner: Node | GraphModule) -> Iterator[tuple[str, Any]]:
+    """The nodes and modules that ``owner`` implies, by their position."""
+    if isinstance(owner, GraphModule):
+        yield from _boundary(owner, "")
+        return
+    yield from _results(owner, "result")
+    if isinstance(owner.target, torch._ops.HigherOrderOperator):
+        for index, arg in enumerate((*owner.args, *owner.kwargs.values())):
+            if isinstance(arg, Node) and arg.op == "get_attr":
+                yield f"arg{index}", arg
+
+
+def _with_subgraphs(owner: Node | GraphModule, root: Any) -> Iterator[tuple[str, Any]]:
+    for position, item in _implied(owner):
+        yield position, item
+        if item.op == "get_attr":
+            module = _get_attr(root, item.target)
+            if isinstance(module, GraphModule):
+                yield f"{position}.module", module
+                yield from _boundary(module, f"{position}.")
+
+
+def serialize_tags(owner: Node | GraphModule) -> dict[str, str]:
+    """The entry to add to the serialized metadata of ``owner``, if it needs one."""
+    from .serialize import SerializeError
+
+    root = owner.graph.owning_module
+    implied = list(_with_subgraphs(owner, root))
+    own = owner.meta.get("custom")
+    if own and not _survives_json(own):
+        implied.append(("self", owner))
+    tags = {}
+    for position, item in implied:
+        if tag := item.meta.get("custom"):
+            try:
+                tags[position] = _encode(tag)
+            except (TypeError, RecursionError) as error:
+                name = f"node {item.name}" if isinstance(item, Node) else "graph"
+                raise SerializeError(
+                    f"Failed to serialize custom metadata for {name} with error {error}"
+                ) from error
+    # An empty entry says that the implied nodes do not inherit the owner's tag.
+    return {KEY: json.dumps(tags)} if tags or (own and implied) else {}
+
+
+def restore_tags(
+    owner: Node | GraphModule, metadata: dict[str, str], root: torch.nn.Module
+) -> None:
+    """``root`` is the module that holds the subgraphs which ``owner`` refers to."""
+    if KEY not in metadata:
+        return
+    tags = json.loads(metadata[KEY])
+    for position, item in _with_subgraphs(owner, root):
+        item.meta.pop("custom", None)
+        if position in tags:
+            item.meta["custom"] = _decode(tags[position])
+    if "self" in tags:
+        owner.meta["custom"] = _decode(tags["self"])
