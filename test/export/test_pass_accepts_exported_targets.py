@@ -1,0 +1,84 @@
+# Owner(s): ["oncall: export"]
+
+import torch
+from torch._export.pass_base import (
+    _ExportPassBaseDeprecatedDoNotUse as Pass,
+    ExportPassBaseError,
+)
+from torch._functorch import predispatch
+from torch.export import Dim, export
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def call_on_number(target, **kwargs):
+    graph = torch.fx.Graph()
+    number = graph.placeholder("number")
+    number.meta["val"] = 2.718
+    graph.output(graph.call_function(target, (number,), kwargs))
+    return torch.fx.GraphModule({}, graph)
+
+
+class TestPassAcceptsExportedTargets(TestCase):
+    def assert_identity(self, function, *args, shapes=None):
+        ep = export(Function(function), args, dynamic_shapes=shapes)
+        new = ep._transform_do_not_use(Pass())
+        self.assertEqual(new.graph_module.code, ep.graph_module.code)
+        self.assertEqual(new.module()(*args), function(*args))
+        self.assertIsNone(torch._C._functorch.peek_interpreter_stack())
+
+    def test_builtin_keyword_arguments(self):
+        class WithOldCallback(Pass):
+            def call_sym(self, target, args, meta):
+                return super().call_sym(target, args, meta)
+
+        new = WithOldCallback()(call_on_number(round, ndigits=1)).graph_module
+        self.assertEqual(new(2.718), 2.7)
+
+    def test_module_keeps_its_guards(self):
+        x = torch.randn(3)
+        new = Pass()(export(torch.nn.Tanh(), (x,)).module()).graph_module
+        self.assertEqual(new(x), x.tanh())
+        with self.assertRaisesRegex(AssertionError, "Guard failed"):
+            new(torch.randn(4))
+
+    def test_sym_sum(self):
+        self.assert_identity(
+            lambda x: x.new_ones(torch.sym_sum([*x.shape, 1])),
+            torch.randn(2, 3),
+            shapes=(((Dim.DYNAMIC, Dim.DYNAMIC),),),
+        )
+
+    def test_vmap(self):
+        self.assert_identity(
+            torch.vmap(torch.vmap(torch.dot)), *torch.randn(2, 2, 3, 4)
+        )
+
+    def test_jvp(self):
+        if not hasattr(predispatch, "_make_dual"):
+            self.skipTest("this torch does not export jvp")
+        self.assert_identity(
+            lambda x, t: torch.func.jvp(torch.exp, (x,), (t,)),
+            torch.randn(3),
+            torch.randn(3),
+        )
+
+    def test_other_targets_are_refused(self):
+        with self.assertRaisesRegex(ExportPassBaseError, "Unsupported target"):
+            Pass()(call_on_number(torch.is_tensor))
+        gm = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.Tanh()))
+        gm.meta["args"] = (torch.randn(3),)
+        with self.assertRaisesRegex(ExportPassBaseError, "call_module"):
+            Pass()(gm)
+
+
+if __name__ == "__main__":
+    run_tests()

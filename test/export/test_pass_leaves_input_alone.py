@@ -1,0 +1,100 @@
+# Owner(s): ["oncall: export"]
+
+import torch
+from torch._export.pass_base import _ExportPassBaseDeprecatedDoNotUse as Pass
+from torch._higher_order_ops.map import map as map_rows
+from torch.export import Dim, export
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+class Counter(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.count = torch.tensor(0.0)
+        self.scale = torch.nn.Parameter(torch.ones(2))
+        self.register_buffer("total", torch.zeros(2))
+
+    def forward(self, x):
+        self.count.add_(1)
+        self.total.add_(2)
+        return x * self.count * self.scale + self.total
+
+
+def values(ep):
+    return [node.meta["val"] for node in ep.graph.nodes if node.op != "output"]
+
+
+class TestPassLeavesInputAlone(TestCase):
+    def test_recorded_shapes(self):
+        ep = export(Function(lambda x: x.t_().exp().unsqueeze_(0)), (torch.ones(2, 3),))
+        before = [value.shape for value in values(ep)]
+        new = ep._transform_do_not_use(Pass())
+        self.assertEqual([value.shape for value in values(ep)], before)
+        self.assertEqual([value.shape for value in values(new)], before)
+
+    def test_constants_and_buffers(self):
+        ep = export(Counter(), (torch.ones(2),))
+        count = ep.constants["count"].clone()
+        ep._transform_do_not_use(Pass())
+        Pass()(ep.module(check_guards=False))
+        self.assertEqual(ep.constants["count"], count)
+        self.assertEqual(ep.state_dict["total"], torch.zeros(2))
+
+    def test_parameters_still_require_grad(self):
+        ep = export(Counter(), (torch.ones(2),))
+        new = ep._transform_do_not_use(Pass())
+        self.assertEqual(
+            [value.requires_grad for value in values(new)],
+            [value.requires_grad for value in values(ep)],
+        )
+
+    def test_mapped_dimension_stays_dynamic(self):
+        module = Function(lambda xs: map_rows(lambda x: x + 1, xs))
+        ep = export(module, (torch.ones(3, 2),), dynamic_shapes=(({0: Dim("n")},),))
+        new = ep._transform_do_not_use(Pass())
+        for program in (ep, new):
+            self.assertEqual(
+                program.module()(torch.ones(7, 2)), torch.full((7, 2), 2.0)
+            )
+
+    def test_custom_metadata(self):
+        class Tag(Pass):
+            def call_operator(self, op, args, kwargs, meta):
+                meta["custom"]["passes"].append("tag")
+                return super().call_operator(op, args, kwargs, meta)
+
+        ep = export(Function(torch.exp), (torch.ones(2),))
+        _, node, _ = ep.graph.nodes
+        node.meta["custom"] = {"passes": []}
+        _, new_node, _ = ep._transform_do_not_use(Tag()).graph.nodes
+        self.assertEqual(node.meta["custom"], {"passes": []})
+        self.assertEqual(new_node.meta["custom"], {"passes": ["tag"]})
+
+    def test_no_ordinary_tensor_input(self):
+        for function, args, shapes in (
+            (lambda: torch.randn(3) + torch.tensor(1.0), (), None),
+            (lambda: torch.randn(3), (), None),
+            (lambda n: torch.randn(n), (3,), ((Dim.DYNAMIC,),)),
+        ):
+            ep = export(Function(function), args, dynamic_shapes=shapes)
+            mode, rng = values(ep)[-1].fake_mode, torch.get_rng_state()
+            mode.allow_non_fake_inputs = False
+            new = ep._transform_do_not_use(Pass())
+            self.assertEqual(
+                {v.fake_mode for v in values(new) if torch.is_tensor(v)}, {mode}
+            )
+            self.assertEqual(torch.get_rng_state(), rng)
+            self.assertFalse(mode.allow_non_fake_inputs)
+
+
+if __name__ == "__main__":
+    run_tests()

@@ -1,0 +1,152 @@
+"""Run a graph on fake tensors without changing what the caller holds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import torch
+from torch._C._functorch import is_functorch_wrapped_tensor
+from torch._subclasses.fake_tensor import (
+    FakeTensorMode,
+    is_fake,
+    maybe_get_fake_mode,
+    unset_fake_temporarily,
+)
+from torch.autograd import forward_ad
+from torch.fx import GraphModule, Interpreter, Node
+from torch.fx.experimental import proxy_tensor
+from torch.utils import _pytree as pytree
+
+
+# These take a literal, and need the real tensor.
+READS_DATA = (
+    torch.ops.aten.lift_fresh.default,
+    torch.ops.aten.lift_fresh_copy.default,
+    "numpy",
+    "tolist",
+)
+
+
+def snapshot_fake(tensor: torch.Tensor) -> torch.Tensor:
+    """What to record for a fake tensor. Later in-place operators cannot change it."""
+    if is_functorch_wrapped_tensor(tensor):
+        return proxy_tensor.snapshot_fake(tensor)
+    # An active jvp would wrap the detached tensor at its own level.
+    with torch._C._DisableFuncTorch():
+        return proxy_tensor.snapshot_fake(tensor)
+
+
+def fake_constant(mode: Any, tensor: torch.Tensor) -> torch.Tensor:
+    """A fake tensor that knows the value of ``tensor``, from a copy of its own."""
+    with unset_fake_temporarily(), torch._C._DisableFuncTorch():
+        value = tensor.detach().clone()
+    return mode.fake_tensor_converter.from_real_tensor(mode, value, make_constant=True)
+
+
+def scratch_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """A stand-in for a fake tensor, outside autograd, that may be changed in place."""
+    if (constant := getattr(tensor, "constant", None)) is not None:
+        return fake_constant(maybe_get_fake_mode(tensor), constant)
+    if is_functorch_wrapped_tensor(tensor):
+        return tensor
+    copy = snapshot_fake(tensor)
+    # These two memos are meant to outlive a retrace.
+    for memo in ("item_memo", "nested_int_memo"):
+        if (value := getattr(tensor, memo, None)) is not None:
+            setattr(copy, memo, value)
+    return copy
+
+
+def _writes_in_place(node: Node) -> bool:
+    if isinstance(node.target, torch._ops.OpOverload):
+        return node.target._schema.is_mutable
+    name = getattr(node.target, "__name__", node.target)
+    return node.op in ("call_function", "call_method") and str(name).endswith("_")
+
+
+def _has_in_place_operator(module: torch.nn.Module) -> bool:
+    return any(
+        _writes_in_place(node)
+        for child in module.modules()
+        if isinstance(child, GraphModule)
+        for node in child.graph.nodes
+    )
+
+
+def scratch_inputs(args: Any) -> Any:
+    """Copies of the fake tensors in ``args`` that autograd treats like the originals."""
+    copies: dict[int, torch.Tensor] = {}
+
+    def copy(tensor: torch.Tensor) -> torch.Tensor:
+        if not is_fake(tensor):
+            return tensor
+        if id(tensor) not in copies:
+            copies[id(tensor)] = scratch_copy(tensor)
+            if tensor.requires_grad and tensor.is_leaf:
+                copies[id(tensor)].requires_grad_()
+        return copies[id(tensor)]
+
+    return pytree.tree_map_only(torch.Tensor, copy, args)
+
+
+def recorded_fake_mode(module: GraphModule) -> Any:
+    """The fake mode of the values in a graph, or None if they name none."""
+    shape_env = None
+    for node in module.graph.nodes:
+        for leaf in pytree.tree_leaves(node.meta.get("val")):
+            if (mode := maybe_get_fake_mode(leaf)) is not None:
+                return mode
+            if isinstance(leaf, torch.types.py_sym_types):
+                shape_env = leaf.node.shape_env
+    return shape_env and FakeTensorMode(shape_env=shape_env, static_shapes=True)
+
+
+@contextmanager
+def accepting_real_tensors(mode: Any) -> Iterator[None]:
+    previous, mode.allow_non_fake_inputs = mode.allow_non_fake_inputs, True
+    try:
+        yield
+    finally:
+        mode.allow_non_fake_inputs = previous
+
+
+@contextmanager
+def unwind_on_error() -> Iterator[None]:
+    """Leave the vmap and jvp levels that a graph entered, if it fails inside them."""
+    depth = torch._C._functorch.get_dynamic_layer_stack_depth()
+    grad_enabled = torch.is_grad_enabled()
+    try:
+        yield
+    except BaseException:
+        torch._C._functorch.pop_dynamic_layer_stack_and_undo_to_depth(depth)
+        if forward_ad._current_level < 0:
+            # A graph enters the one dual level behind forward_ad's back, and
+            # there is no way to ask whether it has.
+            with suppress(RuntimeError):
+                torch._C._exit_dual_level(level=0)
+        torch._C._set_grad_enabled(grad_enabled)
+        raise
+
+
+class FakeInterpreter(Interpreter):
+    """Runs a graph in ``_mode``, and changes neither its attributes nor its inputs."""
+
+    _mode: Any
+    _writes_in_place = False
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        self._writes_in_place = _has_in_place_operator(self.module)
+        if self._writes_in_place:
+            args = scratch_inputs(args)
+        with unwind_on_error():
+            return super().run(*args, **kwargs)
+
+    def run_node(self, n: Node) -> Any:
+        value = super().run_node(n)
+        if n.op != "get_attr" or not isinstance(value, torch.Tensor):
+            return value
+        if any(user.target in READS_DATA for user in n.users):
+            return value
+        if not is_fake(value):
+            value = self._mode.from_tensor(value, static_shapes=True)
+        return scratch_inputs(value) if self._writes_in_place else value

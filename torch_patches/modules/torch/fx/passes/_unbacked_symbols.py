@@ -1,0 +1,108 @@
+"""Give the data-dependent sizes of a re-run node the symbols that it had before."""
+
+from itertools import islice
+from typing import Any
+
+import sympy
+
+import torch
+from torch._subclasses.fake_tensor import maybe_get_fake_mode
+from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import (
+    _free_unbacked_symbols_with_path,
+    free_unbacked_symbols,
+    rebind_unbacked,
+    ShapeEnv,
+)
+from torch.utils import _pytree as pytree
+
+
+_SYM_TYPES = (torch.SymInt, torch.SymFloat, torch.SymBool)
+
+
+def shape_env_of(value: Any) -> ShapeEnv | None:
+    """The ShapeEnv that a recorded value belongs to, if it names one."""
+    for leaf in pytree.tree_leaves(value):
+        if isinstance(leaf, _SYM_TYPES):
+            return getattr(leaf.node, "shape_env", None)
+        if (mode := maybe_get_fake_mode(leaf)) is not None:
+            return mode.shape_env
+    return None
+
+
+def unbacked_symbol(value: Any) -> sympy.Symbol | None:
+    """The symbol that ``value`` was created with, if it is a bare unbacked one."""
+    if not isinstance(value, _SYM_TYPES):
+        return None
+    expr = getattr(value.node, "_expr", None)
+    is_unbacked = isinstance(expr, sympy.Symbol) and free_unbacked_symbols(expr)
+    return expr if is_unbacked else None
+
+
+def _symbol_at(value: Any, path: pytree.KeyPath) -> sympy.Symbol | None:
+    try:
+        return unbacked_symbol(pytree.key_get(value, path))
+    except (AttributeError, IndexError, TypeError):
+        # The graph was edited, and the value now has another structure.
+        return None
+
+
+class NewSymbols:
+    """The symbols that a ShapeEnv allocates from now on, while one node runs."""
+
+    def __init__(self, shape_env: ShapeEnv | None) -> None:
+        self._shape_env = shape_env
+        self._known = len(shape_env.var_to_range) if shape_env else 0
+
+    def allocated(self) -> set[sympy.Symbol]:
+        symbols = self._shape_env.var_to_range if self._shape_env else {}
+        new = islice(reversed(symbols), len(symbols) - self._known)
+        return {symbol for symbol in new if free_unbacked_symbols(symbol)}
+
+    def _recorded_here(self, node: Node) -> bool:
+        # Symbols compare by name, and every ShapeEnv has a u0.
+        shape_env = self._shape_env
+        return (
+            shape_env is not None
+            and shape_env_of(node.meta.get("val")) in (shape_env, None)
+            and all(
+                symbol in shape_env.var_to_range
+                for symbol in node.meta.get("unbacked_bindings") or ()
+            )
+        )
+
+    def rename_to_recorded(self, node: Node, result: Any) -> None:
+        """Rename each new symbol in ``result`` to the one ``node`` has in its place.
+
+        What is known about the recorded symbols then still holds, and values that
+        are not computed again, such as a program's constraints, stay valid.
+        """
+        shape_env, allocated = self._shape_env, self.allocated()
+        if shape_env is None or not allocated or not self._recorded_here(node):
+            return
+        renamings = shape_env.unbacked_renamings
+        pending = {symbol for symbol in allocated if symbol not in renamings}
+        bindings = node.meta.get("unbacked_bindings") or {}
+        found = _free_unbacked_symbols_with_path(
+            result, (), shape_env=shape_env, pending=pending
+        )
+        for new, path in found.items():
+            old = next((s for s, at in bindings.items() if at == path), None)
+            if old is None:
+                old = _symbol_at(node.meta.get("val"), path)
+            if old is None or old in allocated or old.is_integer != new.is_integer:
+                continue
+            shape_env._rename_unbacked_to(new, renamings.get(old, old))
+
+    def rebind(self, node: Node, result: Any) -> None:
+        """Equate the bindings of ``node`` with ``result``, or drop foreign ones."""
+        shape_env = self._shape_env
+        if node.op != "placeholder" and node.meta.get("unbacked_bindings"):
+            allocated = self.allocated()
+            bindings = node.meta["unbacked_bindings"]
+            if not self._recorded_here(node) or not allocated.isdisjoint(bindings):
+                del node.meta["unbacked_bindings"]
+            elif not any(_symbol_at(result, p) in allocated for p in bindings.values()):
+                # The result is no longer a new symbol, as after a memo hit.
+                rebind_unbacked(shape_env, node, result)
+        self.rename_to_recorded(node, result)
