@@ -129,6 +129,18 @@ class TestRetraceKeepsCustomMeta(TestCase):
         for node in result.graph.find_nodes(op="placeholder"):
             self.assertEqual(node.meta["custom"], {"name": node.name})
 
+    def test_tied_weights(self):
+        model = torch.nn.Sequential(*(torch.nn.Linear(2, 2, False) for _ in range(2)))
+        model[1].weight = model[0].weight
+        args = (torch.randn(2),)
+        ep = export(model, args)
+        for node in ep.graph.find_nodes(op="placeholder")[:-1]:
+            if node.users:
+                node.meta["custom"] = {"bits": 8}
+        for result in retraces(ep, args):
+            found = [n.meta["custom"] for n in result.graph.nodes if "custom" in n.meta]
+            self.assertEqual(found, [{"bits": 8}])
+
     def test_unflattened_module(self):
         class Model(torch.nn.Module):
             def __init__(self):

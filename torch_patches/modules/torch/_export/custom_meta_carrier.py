@@ -9,25 +9,30 @@ from typing import Any
 import torch
 import torch.fx.traceback as fx_traceback
 from torch.export.graph_signature import ExportGraphSignature, InputKind
-from torch.export.unflatten import (
-    InterpreterModule,
-    InterpreterModuleDispatcher,
-    UnflattenedModule,
-)
 from torch.fx import GraphModule, Node
 from torch.fx._custom_meta import TagCopier
-from torch.fx.graph_module import _get_attr
+from torch.fx.graph_module import _get_attr, _has_attr
 from torch.fx.proxy import _COPY_META_FIELDS
 
 from .node_origins import NodeOrigins
 
 
-__all__ = ["carries_custom_meta", "CustomMetaCarrier"]
+__all__ = [
+    "CustomMetaCarrier",
+    "decomposition_carries_custom_meta",
+    "export_carries_custom_meta",
+]
 
 _MARK = "_retraced_node"
 
 
 def _graph_modules(root: torch.nn.Module) -> Iterator[tuple[str, Any]]:
+    from torch.export.unflatten import (
+        InterpreterModule,
+        InterpreterModuleDispatcher,
+        UnflattenedModule,
+    )
+
     for path, module in root.named_modules(remove_duplicate=False):
         if isinstance(module, InterpreterModuleDispatcher):
             yield from ((path, call) for call in module.call_modules())
@@ -87,7 +92,7 @@ class CustomMetaCarrier:
             return
         # An unflattened module interprets its graphs. Its hierarchy and stack
         # traces are recorded afresh, so only the tags are to be handed on.
-        unflattened = isinstance(self._source, UnflattenedModule)
+        unflattened = isinstance(self._source, torch.export.UnflattenedModule)
         hidden = (*_COPY_META_FIELDS, "stack_trace") if unflattened else ()
         metas = [node.meta for node in self._nodes]
         try:
@@ -169,6 +174,11 @@ class CustomMetaCarrier:
             origin, tag = callers[0], tags[0]
         return tag
 
+    def _state(self, name: str, constants: Mapping[str, Any]) -> Any:
+        if _has_attr(self._source, name):
+            return _get_attr(self._source, name)
+        return constants.get(name)
+
     def _match_inputs(
         self,
         root: Any,
@@ -190,9 +200,9 @@ class CustomMetaCarrier:
         inputs, lifted = _placeholders(gm, signature)
         matches = {name: by_name[name] for name in lifted if name in by_name}
         for name in lifted:
-            # Aliases of one constant are lifted once, under any of their names.
-            if name not in matches and name in constants:
-                old = by_value.get(id(constants[name]))
+            # A tensor with several names may be lifted once, under any of them.
+            if name not in matches and by_value:
+                old = by_value.get(id(self._state(name, constants)))
                 if old is not None and old not in matches.values():
                     matches[name] = old
         result = {lifted[name]: old for name, old in matches.items()}
@@ -204,7 +214,7 @@ class CustomMetaCarrier:
         return result | {n: named[n.name] for n in inputs if n.name in named}
 
 
-def carries_custom_meta(trace: Callable[..., Any]) -> Callable[..., Any]:
+def export_carries_custom_meta(trace: Callable[..., Any]) -> Callable[..., Any]:
     """Decorates a function that traces ``mod`` to an ``ExportArtifact``."""
 
     @functools.wraps(trace)
@@ -214,5 +224,19 @@ def carries_custom_meta(trace: Callable[..., Any]) -> Callable[..., Any]:
             artifact = trace(mod, *args, **kwargs)
         carrier.deliver(artifact.aten.gm, artifact.aten.sig, artifact.aten.constants)
         return artifact
+
+    return wrapper
+
+
+def decomposition_carries_custom_meta(trace: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a function that traces an ``ExportedProgram`` to another."""
+
+    @functools.wraps(trace)
+    def wrapper(ep: Any, *args: Any, **kwargs: Any) -> Any:
+        carrier = CustomMetaCarrier(ep.graph_module, ep.graph_signature)
+        with carrier.tracing():
+            result = trace(ep, *args, **kwargs)
+        carrier.deliver(result.graph_module, result.graph_signature, result.constants)
+        return result
 
     return wrapper

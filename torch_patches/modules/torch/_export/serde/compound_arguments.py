@@ -12,8 +12,17 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
+from .schema import Argument
 
-__all__ = ["indexes_tensor", "pack_index", "pack_list", "pack_valueless_node", "unpack"]
+
+__all__ = [
+    "indexes_tensor",
+    "is_packed",
+    "pack_index",
+    "pack_list",
+    "pack_valueless_node",
+    "unpack",
+]
 
 _KIND = "__compound__"
 
@@ -50,6 +59,10 @@ def pack_index(index: Any) -> Any:
 def pack_valueless_node(node: Node) -> dict[str, Any]:
     """Packs a call such as ``_enter_autocast``, whose result has no name in the file."""
     return _pack("call", [_calls(node.graph).index(node)])
+
+
+def is_packed(arg: Argument) -> bool:
+    return arg.type == "as_string_to_argument" and _KIND in arg.value
 
 
 def unpack(arg: dict[str, Any], graph: Graph) -> Any:

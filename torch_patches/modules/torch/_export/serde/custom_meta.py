@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import torch.utils._pytree as pytree
 from torch.fx import GraphModule, Node
 from torch.fx.graph_module import _get_attr
 
@@ -76,9 +77,9 @@ def _implied(owner: Node | GraphModule) -> Iterator[tuple[str, Any]]:
         return
     yield from _results(owner, "result")
     if isinstance(owner.target, torch._ops.HigherOrderOperator):
-        for index, arg in enumerate((*owner.args, *owner.kwargs.values())):
-            if isinstance(arg, Node) and arg.op == "get_attr":
-                yield f"arg{index}", arg
+        leaves = pytree.tree_leaves((owner.args, owner.kwargs))
+        attrs = [a for a in leaves if isinstance(a, Node) and a.op == "get_attr"]
+        yield from ((f"attr{index}", attr) for index, attr in enumerate(attrs))
 
 
 def _with_subgraphs(owner: Node | GraphModule, root: Any) -> Iterator[tuple[str, Any]]:
