@@ -1,0 +1,137 @@
+# Owner(s): ["module: inductor"]
+import collections
+import itertools
+import unittest
+
+import torch
+import torch.nn.functional as F
+from torch._dynamo.utils import counters
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._inductor import compile_fx, config, metrics
+from torch._inductor.virtualized import V
+from torch.testing._internal.common_utils import (
+    instantiate_parametrized_tests,
+    parametrize,
+    run_tests,
+    subtest,
+    TestCase,
+)
+from torch.utils._triton import has_triton
+
+
+needs_cuda = unittest.skipUnless(
+    torch.cuda.is_available() and has_triton(), "needs a CUDA GPU and Triton"
+)
+
+
+def rewritten(f, *args, dynamic=False):
+    """Returns the result of `f` from its final FX graph, and that graph's op counts."""
+    ops = collections.Counter()
+
+    def inner_compile(gm, inputs, is_inference=False, **kwargs):
+        compile_fx.view_to_reshape(gm)
+        with V.set_fake_mode(compile_fx.fake_tensor_prop(gm, inputs)):
+            compile_fx._recursive_post_grad_passes(gm, is_inference)
+        for module in gm.modules():
+            ops.update(
+                str(node.target).split(".")[-2]
+                for node in module.graph.nodes
+                if isinstance(node.target, torch._ops.OpOverload)
+            )
+        return make_boxed_func(gm)
+
+    def backend(gm, inputs):
+        return compile_fx.compile_fx(gm, inputs, inner_compile=inner_compile)
+
+    torch._dynamo.reset()
+    with torch.no_grad(), config.patch(fx_graph_cache=False):
+        with torch._functorch.config.patch(enable_autograd_cache=False):
+            compiled = torch.compile(
+                f, backend=backend, fullgraph=True, dynamic=dynamic
+            )
+            return compiled(*args), ops
+
+
+def wide_pair(dtype=torch.float64):
+    return torch.randn(128, 200, dtype=dtype), torch.randn(128, 300, dtype=dtype)
+
+
+@instantiate_parametrized_tests
+class TestCatConsumerBypass(TestCase):
+    def check(self, f, *args, **expected_ops):
+        got, ops = rewritten(f, *args)
+        self.assertEqual(got, f(*args))
+        self.assertEqual({name: ops[name] for name in expected_ops}, expected_ops)
+
+    def test_linear(self):
+        def f(a, b, weight, bias):
+            return F.linear(torch.cat([a, b], -1), weight, bias)
+
+        a, b = wide_pair()
+        weight, bias = torch.randn(4, 500).double(), torch.randn(4).double()
+        self.check(f, a, b, weight, bias, cat=0, addmm=2)
+        self.check(f, a.view(2, 64, -1), b.view(2, 64, -1), weight, bias, cat=0)
+
+    def test_cat_as_the_right_factor(self):
+        w = torch.randn(3, 500).double()
+        self.check(lambda a, b: w @ torch.cat([a.t(), b.t()]), *wide_pair(), cat=0)
+
+    def test_rows_are_joined_after_the_matmul(self):
+        w = torch.randn(128, 3).double()
+        self.check(lambda a, b: torch.cat([a.t(), b.t()]) @ w, *wide_pair(), mm=2)
+
+    def test_reductions(self):
+        def f(a, b):
+            return [
+                getattr(torch.cat([a, b], 1), name)(dims, keepdim=keepdim)
+                for name, dims, keepdim in cases
+            ]
+
+        names = ["sum", "mean", "amax", "amin"]
+        cases = list(itertools.product(names, [1, (0, -2)], [False, True]))
+        self.check(f, torch.randn(2, 3, 4), torch.randn(2, 5, 4), cat=0)
+        cases = list(itertools.product(names, [0], [False]))
+        self.check(f, torch.randn(2, 3, 4), torch.randn(2, 5, 4), cat=4, sum=2)
+
+    def test_half_precision_sum_is_rounded_once(self):
+        a = torch.tensor([[2048.0, 1.0]], dtype=torch.float16)
+        b = torch.tensor([[-2048.0]], dtype=torch.float16)
+        self.check(lambda a, b: torch.cat([a, b], 1).sum(1), a, b, cat=0)
+
+    def test_left_alone(self):
+        def f(a, b, w):
+            return torch.cat([a, b], 1) @ w
+
+        def used_twice(a, b, w):
+            joined = torch.cat([a, b], 1)
+            return joined @ w, joined
+
+        (a, b), w = wide_pair(), torch.randn(500, 4).double()
+        self.check(used_twice, a, b, w, mm=1, addmm=0)
+        self.check(f, a[:2], b[:2], w, cat=1)
+        self.check(f, a, b, w.repeat(1, 200), cat=1)
+        self.check(f, a.bfloat16(), b.bfloat16(), w.bfloat16(), cat=1)
+
+    @parametrize(
+        "device",
+        [
+            subtest("cpu", name="cpu"),
+            subtest("cuda", name="cuda", decorators=[needs_cuda]),
+        ],
+    )
+    @config.patch(fx_graph_cache=False)
+    def test_dot_interaction(self, device):
+        def f(dense, sparse):
+            features = torch.stack([dense, *sparse.split(16, 1)], 1)
+            return torch.bmm(features, dense.unsqueeze(2))
+
+        args = torch.randn(4, 16, device=device), torch.randn(4, 320, device=device)
+        counters.clear()
+        metrics.reset()
+        self.assertEqual(torch.compile(f)(*args), f(*args))
+        self.assertEqual(counters["inductor"]["scmerge_cat_bypassed"], 1)
+        self.assertLessEqual(metrics.generated_kernel_count, 3)
+
+
+if __name__ == "__main__":
+    run_tests()

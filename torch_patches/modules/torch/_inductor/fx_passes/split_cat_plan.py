@@ -1,0 +1,384 @@
+"""
+Finds the inputs of a cat that are one computation repeated over pieces.
+
+The nodes at the same place in each repetition are called lanes. Starting from
+the cat's inputs, the planner walks all lanes back together until it reaches
+pieces of one tensor, a shared value, or unrelated tensors to gather.
+"""
+
+import bisect
+import dataclasses
+import enum
+import itertools
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.node import map_aggregate
+from torch.utils._ordered_set import OrderedSet
+
+from ..pattern_matcher import get_mutation_region_id
+from ..precomputed_constants import can_precompute
+from .split_cat_pieces import (
+    is_dense_tensor,
+    numel_hint,
+    Piece,
+    PieceFinder,
+    size_key,
+    val,
+)
+
+
+aten = torch.ops.aten
+
+Lanes = tuple[Node, ...]
+
+MATMULS = (aten.mm.default, aten.addmm.default)
+# Each takes (self, dim, ...).
+REDUCTIONS = (
+    aten.amax.default,
+    aten.amin.default,
+    aten.mean.dim,
+    aten.sum.dim_IntList,
+    aten.var.correction,
+    aten.var_mean.correction,
+)
+VIEWS = (
+    aten.expand.default,
+    aten.permute.default,
+    aten.reshape.default,
+    aten.squeeze.dim,
+    aten.unsqueeze.default,
+)
+_CONSTRUCTORS = (aten.full.default, aten.scalar_tensor.default)
+
+# Fewer lanes than this do not pay for a gather or a batched matmul.
+_MIN_LANES = 4
+# Lanes beyond this many elements amortize their own launch, and are often
+# chunked on purpose to bound memory, which batching would undo.
+_MAX_LANE_NUMEL = 1 << 16
+# A weight this small is cheaper to copy on each call than to launch a matmul for.
+_MAX_COPIED_WEIGHT_NUMEL = 1 << 12
+
+
+class Kind(enum.Enum):
+    SHARED = enum.auto()  # the same value in every lane
+    PIECES = enum.auto()  # evenly spaced pieces of one tensor
+    OP = enum.auto()  # the same op in every lane
+    WEIGHTS = enum.auto()  # constants, gathered ahead of time
+    GATHER = enum.auto()  # anything else, gathered on each call
+
+
+@dataclasses.dataclass
+class Plan:
+    """
+    How to compute `lanes` at once. With `dim` (negative, as broadcasting aligns
+    on the right) they are joined along it and may differ in width. Without, they
+    have one shape and are stacked on a new axis.
+    """
+
+    lanes: Lanes
+    dim: int | None
+    # Users come before their operands.
+    steps: dict[Lanes, Kind] = dataclasses.field(default_factory=dict)
+
+    def of_kind(self, *kinds: Kind) -> list[Lanes]:
+        return [lanes for lanes, kind in self.steps.items() if kind in kinds]
+
+
+def is_pointwise(node: Node) -> bool:
+    op = node.target
+    if op in (aten.clone.default, torch.ops.prims.convert_element_type.default):
+        return True
+    return (
+        isinstance(op, torch._ops.OpOverload)
+        and op.namespace in ("aten", "prims")
+        and torch.Tag.pointwise in op.tags
+        and torch.Tag.nondeterministic_seeded not in op.tags
+        and not op._schema.is_mutable
+    )
+
+
+def is_operand(arg: object) -> bool:
+    return isinstance(arg, Node) and isinstance(val(arg), torch.Tensor | tuple | list)
+
+
+def operands(lanes: Lanes) -> list[Lanes]:
+    """The lanes of each tensor argument, in order."""
+    rows = (filter(is_operand, (*n.args, *n.kwargs.values())) for n in lanes)
+    return list(zip(*rows))  # type: ignore[arg-type]
+
+
+def _call_key(node: Node) -> Hashable:
+    """Equal for calls that differ only in their tensor arguments."""
+
+    def describe(arg: Any) -> str:
+        if not isinstance(arg, Node):
+            return repr(arg)  # unlike ==, tells 1 from 1.0 and 0.0 from -0.0
+        symbolic = isinstance(val(arg), torch.SymInt)
+        return "tensor" if is_operand(arg) else str(val(arg) if symbolic else id(arg))
+
+    return node.target, str(map_aggregate((node.args, node.kwargs), describe))
+
+
+def _type_key(node: Node, dim: int | None) -> Hashable:
+    """Equal for tensors that can be joined along `dim`, or stacked."""
+    value = val(node)
+    if node.target is aten.var_mean.correction and value is not None:
+        value = value[0]
+    elif not is_dense_tensor(node):
+        return node
+    sizes = list(size_key(value.shape))
+    if dim is not None and value.ndim >= -dim:
+        sizes[dim] = None
+    return tuple(sizes), value.dtype, value.device
+
+
+def _changes(keys: Sequence[object]) -> list[int]:
+    return [i for i in range(1, len(keys)) if keys[i] != keys[i - 1]]
+
+
+def _is_broadcast(node: Node, dim: int) -> bool:
+    return val(node).ndim < -dim or size_key(val(node).shape)[dim] == 1
+
+
+class Planner:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.piece_of = PieceFinder()
+        self._can_precompute = can_precompute()
+        self._mutated = OrderedSet(
+            arg.target
+            for node in graph.nodes
+            if isinstance(node.target, torch._ops.OpOverload)
+            and node.target._schema.is_mutable
+            for arg in node.args[:1]
+            if isinstance(arg, Node)
+        )
+
+    def plans(self, cat: Node, lanes: Lanes, dim: int | None) -> Iterator[Plan | Node]:
+        """Cover `lanes`, in order, with plans and with the nodes that fit none."""
+        pending = [lanes]
+        while pending:
+            lanes = pending.pop()
+            if len(lanes) == 1:
+                yield lanes[0]
+                continue
+            plan = Plan(lanes, dim)
+            if cuts := self._fill(plan, cat):
+                edges = [0, *sorted(OrderedSet(cuts)), len(lanes)]
+                pending += [lanes[a:b] for a, b in itertools.pairwise(edges)][::-1]
+            else:
+                yield plan
+
+    def _fill(self, plan: Plan, cat: Node) -> Sequence[int]:
+        """Fill in the steps, or return where the lanes have to be cut apart."""
+        everywhere = range(1, len(plan.lanes))
+        # Nodes that are gone once the plan is carried out.
+        replaced = OrderedSet([cat, *self._cats_of_same_lanes(plan.lanes, cat)])
+        gather_cuts: list[int] = []
+        pending = [plan.lanes]
+        while pending:
+            lanes = pending.pop()
+            if lanes in plan.steps:
+                continue
+            if cuts := _changes([_type_key(node, plan.dim) for node in lanes]):
+                return cuts
+            if self._is_shared(lanes):
+                if plan.dim is not None and not _is_broadcast(lanes[0], plan.dim):
+                    return everywhere
+                plan.steps[lanes] = Kind.SHARED
+                continue
+            if all(map(self._is_weight, lanes)) and lanes is not plan.lanes:
+                plan.steps[lanes] = Kind.WEIGHTS
+                continue
+
+            if any(map(self.piece_of, lanes)):
+                cuts, kind = self._piece_cuts(lanes, plan.dim), Kind.PIECES
+            else:
+                cuts, kind = self._op_cuts(lanes, plan.dim, cat, replaced), Kind.OP
+            if cuts and (lanes is plan.lanes or not is_dense_tensor(lanes[0])):
+                return cuts
+            plan.steps[lanes] = Kind.GATHER if cuts else kind
+            gather_cuts += cuts
+            if plan.steps[lanes] is Kind.OP:
+                replaced.update(n for n in lanes if self._is_replaced(n, replaced))
+                for operand in operands(lanes):
+                    if plan.dim is not None and not self._is_shared(operand):
+                        if cuts := self._width_cuts(lanes, operand, plan.dim):
+                            return cuts
+                    elif plan.dim is not None and not _is_broadcast(
+                        operand[0], plan.dim
+                    ):
+                        return everywhere
+                    # Latest first, so that all users are seen before their operand.
+                    bisect.insort(pending, operand, key=operator.itemgetter(0))
+        return () if self._pays(plan) else gather_cuts or everywhere
+
+    def _pays(self, plan: Plan) -> bool:
+        gathers = plan.of_kind(Kind.GATHER)
+        if not gathers and not plan.of_kind(Kind.PIECES, Kind.WEIGHTS):
+            return False
+        heavy = any(
+            lanes[0].target in MATMULS + REDUCTIONS for lanes in plan.of_kind(Kind.OP)
+        )
+        if not heavy:
+            # Pointwise lanes fuse into one loop each, which a gather also takes.
+            few = len(plan.lanes) < _MIN_LANES
+            return not gathers and not (few and plan.of_kind(Kind.WEIGHTS))
+        if len(plan.lanes) < _MIN_LANES:
+            return False
+        if any(
+            numel_hint(val(lanes[0])) > _MAX_LANE_NUMEL
+            for lanes, kind in plan.steps.items()
+            if kind is not Kind.SHARED and is_dense_tensor(lanes[0])
+        ):
+            return False
+        limit = max(_MAX_COPIED_WEIGHT_NUMEL, numel_hint(val(plan.lanes[0])))
+        has_matmul = any(lanes[0].target in MATMULS for lanes in plan.of_kind(Kind.OP))
+        # Gathering what is only reduced would read it twice instead of once.
+        return all(
+            numel_hint(val(lanes[0])) <= limit
+            and (
+                has_matmul
+                or numel_hint(val(lanes[0])) <= numel_hint(val(plan.lanes[0]))
+            )
+            for lanes in gathers
+        )
+
+    def _cats_of_same_lanes(self, lanes: Lanes, cat: Node) -> Iterator[Node]:
+        """Other cats that take `lanes` as a run, and so can reuse the result."""
+        if self.piece_of(lanes[0]) is not None:
+            return
+        for user in lanes[0].users:
+            if user is not cat and user.target is aten.cat.default:
+                inputs: Any = user.args[0]
+                if (
+                    tuple(inputs[-len(lanes) :]) == lanes
+                    or tuple(inputs[: len(lanes)]) == lanes
+                ):
+                    yield user
+
+    @staticmethod
+    def _is_shared(lanes: Lanes) -> bool:
+        first = lanes[0]
+        if first.op == "get_attr" or first.target in _CONSTRUCTORS:
+            key = _call_key(first)
+            return all(n.op == first.op and _call_key(n) == key for n in lanes)
+        return all(node is first for node in lanes)
+
+    def _is_weight(self, node: Node) -> bool:
+        if not self._can_precompute:
+            return False
+        while node.target in VIEWS and len(node.all_input_nodes) == 1:
+            node = node.all_input_nodes[0]
+        return node.op == "get_attr" and node.target not in self._mutated
+
+    @staticmethod
+    def _is_replaced(node: Node, replaced: OrderedSet[Node]) -> bool:
+        return all(user in replaced for user in node.users)
+
+    @staticmethod
+    def _width_cuts(lanes: Lanes, operand: Lanes, dim: int) -> list[int]:
+        """Cut out the lanes in which `operand` is broadcast along `dim`."""
+        return _isolate(
+            list(zip(lanes, operand)),
+            lambda pair: (
+                val(pair[1]).ndim >= -dim
+                and size_key(val(pair[0]).shape)[dim]
+                == size_key(val(pair[1]).shape)[dim]
+            ),
+        )
+
+    def _piece_cuts(self, lanes: Lanes, dim: int | None) -> list[int]:
+        pieces = [self.piece_of(node) for node in lanes]
+        cuts, first = [], 0
+        for i in range(1, len(pieces)):
+            if not _continues(pieces, first, i, dim):
+                cuts.append(first := i)
+        return cuts
+
+    def _op_cuts(
+        self, lanes: Lanes, dim: int | None, cat: Node, replaced: OrderedSet[Node]
+    ) -> list[int]:
+        def context(node: Node) -> Hashable:
+            stream = node.meta.get("custom", {}).get("stream")
+            return get_mutation_region_id(self.graph, node), stream
+
+        def can_batch(node: Node) -> bool:
+            return (
+                _has_rule(node, dim)
+                and node not in replaced
+                and context(node) == context(cat)
+                # A lane that something else needs would be computed twice.
+                and (node.target in VIEWS or self._is_replaced(node, replaced))
+            )
+
+        return _isolate(lanes, can_batch) or _changes([_call_key(n) for n in lanes])
+
+
+def _isolate(items: Sequence[Any], is_fine: Callable[[Any], bool]) -> list[int]:
+    """The cuts on both sides of each item that is not fine."""
+    fine = [is_fine(item) for item in items]
+    return [i for i in range(1, len(items)) if not (fine[i - 1] and fine[i])]
+
+
+def _continues(
+    pieces: Sequence[Piece | None], first: int, index: int, dim: int | None
+) -> bool:
+    """Whether `pieces[index]` extends the run that starts at `pieces[first]`."""
+    head, previous, piece = pieces[first], pieces[index - 1], pieces[index]
+    if head is None or previous is None or piece is None:
+        return False
+    if not head.is_sibling(piece):
+        return False
+    base = val(piece.base)
+    if dim is not None:
+        along_dim = not piece.squeezed and piece.dim - base.ndim == dim
+        return along_dim and piece.start == previous.stop
+    step, count = piece.start - previous.start, index - first + 1
+    # The run is viewed as `count` windows of `step`, which must fit in the base.
+    return (
+        step >= piece.length > 0
+        and piece.start == head.start + step * (count - 1)
+        and max(0, head.stop - step) + step * count <= base.shape[piece.dim]
+    )
+
+
+def _has_rule(node: Node, dim: int | None) -> bool:
+    tensors = [val(arg) for arg in node.all_input_nodes if is_operand(arg)]
+    if is_pointwise(node):
+        if not is_dense_tensor(node) or any(
+            val(a) is None for a in node.all_input_nodes
+        ):
+            return False
+        # A 0-d tensor promotes, and mixes with other devices, unlike a batch of them.
+        scalars = [
+            val(arg)
+            for arg in node.all_input_nodes
+            if is_operand(arg)
+            and val(arg).ndim == 0
+            and arg.target not in _CONSTRUCTORS
+        ]
+        typed = [t for t in tensors if t.dtype is not torch.bool]
+        if val(node).ndim == 0:
+            scalars = tensors
+        return (
+            not scalars
+            or len(OrderedSet((t.dtype, t.device) for t in [*typed, *scalars])) == 1
+        )
+    if dim is not None or val(node) is None or not tensors:
+        return False
+    if node.target is operator.getitem:
+        return node.all_input_nodes[0].target is aten.var_mean.correction
+    if node.target in MATMULS:
+        return not node.kwargs
+    if node.target in REDUCTIONS:
+        return len(node.args) > 1 and bool(node.args[1]) and tensors[0].ndim > 0
+    return (
+        node.target in VIEWS
+        and not node.kwargs
+        and (tensors[0].ndim > 0 or node.target is not aten.squeeze.dim)
+    )

@@ -1,0 +1,171 @@
+"""
+Simplifies the cats of a functional graph whose inputs come from pieces of a tensor.
+
+    cat(x.split(4, 1), 1)                         ->  x
+    cat([relu(p) for p in x.split(4, 1)], 1)      ->  relu(x)
+    cat([p @ w for p, w in zip(pieces, ws)], 1)   ->  one bmm
+
+`stack` is already a cat here. Unlike the pre-grad patterns in split_cat.py, this
+runs after functionalization, where a view and a copy hold the same values.
+"""
+
+import collections
+import itertools
+
+import torch
+from torch._dynamo.utils import counters
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from .. import config, inductor_prims
+from ..virtualized import V
+from .copy_elision import is_only_read, readers
+from .split_cat_batching import Batch, Batcher
+from .split_cat_pieces import (
+    can_flatten,
+    cat_args,
+    Emitter,
+    is_contiguous,
+    replace_and_erase,
+    same_layout,
+    size_key,
+    SPLIT_OPS,
+    val,
+)
+from .split_cat_plan import Kind, Lanes, Plan, Planner, VIEWS
+
+
+__all__ = ["simplify_split_cat"]
+
+aten = torch.ops.aten
+
+# These take strided inputs, and the layout of their result does not depend on them.
+_STRIDE_AGNOSTIC = (
+    aten.addmm.default,
+    aten.baddbmm.default,
+    aten.bmm.default,
+    aten.mm.default,
+)
+
+
+def _count(name: str, amount: int) -> None:
+    # Where the opt-in pre-grad patterns can fire, these counters are theirs.
+    if V.aot_compilation or "split_cat_pass" not in config.pre_grad_fusion_options:
+        if amount:
+            counters["inductor"][f"scmerge_{name}"] += amount
+
+
+def _is_new_storage(plan: Plan) -> bool:
+    lanes = plan.lanes
+    while plan.steps[lanes] is Kind.OP:
+        if lanes[0].target not in (*VIEWS, aten.clone.default):
+            return True
+        lanes = tuple(node.all_input_nodes[0] for node in lanes)
+    return False
+
+
+class _Simplifier:
+    def __init__(self, graph: Graph) -> None:
+        self.planner = Planner(graph)
+        self.cats = collections.deque(
+            graph.find_nodes(op="call_function", target=aten.cat.default)
+        )
+        self.batches: dict[tuple[Lanes, int | None], Batch] = {}
+
+    def run(self) -> None:
+        while self.cats:
+            cat = self.cats.popleft()
+            if not cat._erased and cat.users and (args := cat_args(cat)):
+                self._simplify(cat, *args)
+
+    def _cover(self, cat: Node, inputs: list[Node], dim: int) -> list[Plan | Node]:
+        parts = self.planner.plans(cat, tuple(inputs), dim - val(cat).ndim)
+        if free_unbacked_symbols(val(cat).shape):
+            # Whether a reshape is a view cannot always be decided for such sizes.
+            return list(parts)
+        cover: list[Plan | Node] = []
+        for is_left_over, group in itertools.groupby(
+            parts, lambda part: isinstance(part, Node)
+        ):
+            run = tuple(group)
+            cover += self.planner.plans(cat, run, None) if is_left_over else run  # type: ignore[arg-type]
+        return cover
+
+    def _simplify(self, cat: Node, inputs: list[Node], dim: int) -> None:
+        cover = self._cover(cat, inputs, dim)
+        if len(cover) == len(inputs):
+            return
+        emit = Emitter(cat)
+        if len(cover) == 1 and isinstance(cover[0], Plan):
+            old, new = self._without_cat(cover[0], emit, dim)
+        else:
+            parts = [
+                self._joined(part, emit, dim) if isinstance(part, Plan) else part
+                for part in cover
+            ]
+            old, new = cat, emit.cat_like(parts, dim, cat)
+            _count("cat_added", 1)
+        erased = replace_and_erase(old, new)
+        _count("cat_removed", 1)
+        _count("split_removed", sum(node.target in SPLIT_OPS for node in erased))
+        _count("split_sections_removed", len(inputs) - len(cover))
+
+    def _batch(self, plan: Plan, emit: Emitter, dim: int) -> Node:
+        """The lanes of `plan`, joined or stacked along `dim`."""
+        key = (plan.lanes, plan.dim)
+        if key not in self.batches or self.batches[key].node > emit.anchor:
+            batcher = Batcher(plan, emit, self.planner.piece_of)
+            self.batches[key] = batcher.run()
+            self.cats.extend(batcher.gathers)
+        node, axis = self.batches[key]
+        if axis is None:
+            raise AssertionError("a plan whose lanes are all the same does not pay")
+        return emit.movedim(node, axis, dim)
+
+    def _joined(self, plan: Plan, emit: Emitter, dim: int) -> Node:
+        node = self._batch(plan, emit, dim)
+        if plan.dim is not None:
+            return node
+        if _is_new_storage(plan) or not can_flatten(val(node), dim):
+            # Write it out, as the cat did. Inlined into its users, the flatten would
+            # put a division and a modulo into their indices, which do not vectorize.
+            node = emit.call(
+                aten.clone.default, node, memory_format=torch.contiguous_format
+            )
+            shape = emit.sizes(node)
+            dense = [emit.product(shape[i + 1 :]) for i in range(len(shape))]
+            node = emit.call(inductor_prims.force_stride_order, node, dense)
+        return emit.flatten(node, dim)
+
+    def _without_cat(self, plan: Plan, emit: Emitter, dim: int) -> tuple[Node, Node]:
+        """The node to replace and its replacement, when `plan` covers the cat."""
+        old = cat = emit.anchor
+        is_new = _is_new_storage(plan) and (plan.lanes, plan.dim) not in self.batches
+        user, *other_users = cat.users
+        shape = list(val(plan.lanes[0]).shape)
+        shape.insert(dim, len(plan.lanes))
+        if (
+            plan.dim is None
+            and not other_users
+            and user.target is aten.reshape.default
+            and size_key(val(user).shape) == size_key(shape)
+            and is_contiguous(val(user))
+        ):
+            # This is how stack decomposes.
+            old, new = user, self._batch(plan, emit, dim)
+        else:
+            new = self._joined(plan, emit, dim)
+
+        if same_layout(val(new), val(old)):
+            needs_copy = not is_new and not is_only_read(old)
+        else:
+            needs_copy = any(
+                user.target not in _STRIDE_AGNOSTIC for user in readers(old)
+            )
+        return old, emit.copy_like(new, old) if needs_copy else new
+
+
+def simplify_split_cat(graph: Graph) -> None:
+    """Needs a topologically sorted graph, and keeps it so."""
+    if graph.find_nodes(op="call_function", target=aten.cat.default):
+        _Simplifier(graph).run()
