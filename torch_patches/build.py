@@ -88,13 +88,13 @@ def _write_overlay(target: Path, torch: InstalledTorch, plan: Plan) -> None:
     written = [path for path, text in files.items() if text is not None]
     for path in written + folders:
         os.utime(target / path, (SEALED_AT, SEALED_AT))
-    for path in written:
-        if path.endswith(".py"):
-            compile_bytecode(target, path)
+    bytecode = [compile_bytecode(target, p) for p in written if p.endswith(".py")]
     manifest = {
         "shortfall": plan.shortfall(torch.version),
         "stock": {path: overlay.stamp(f"{torch.site}/{path}") for path in plan.inputs},
-        "patched": {path: overlay.stamp(f"{target}/{path}") for path in files},
+        "patched": {
+            path: overlay.stamp(f"{target}/{path}") for path in [*files, *bytecode]
+        },
         "folders": folders,
     }
     (target / MANIFEST).write_text(json.dumps(manifest))

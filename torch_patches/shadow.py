@@ -1,8 +1,8 @@
 """Write the files and links of a shadow torch package."""
 
-import importlib.util
 import os
 import py_compile
+import sys
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
@@ -40,18 +40,28 @@ def write_shadow(
     return folders
 
 
-def compile_bytecode(target: Path, path: str) -> None:
+def compile_bytecode(target: Path, path: str) -> str:
     """Compile ahead, since the overlay may be read-only when torch is imported."""
-    source = str(target / path)
+    source = PurePosixPath(path)
+    cached = (
+        f"{source.parent}/__pycache__/{source.stem}.{sys.implementation.cache_tag}.pyc"
+    )
     try:
         py_compile.compile(
-            source, importlib.util.cache_from_source(source), path, doraise=True
+            str(target / path),
+            str(target / cached),
+            path,
+            doraise=True,
+            optimize=0,
+            # The overlay's manifest checks both files, and does not rely on times.
+            invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH,
         )
     except py_compile.PyCompileError as error:
         raise TorchPatchesError(
             f"{path} does not compile once patched ({error.exc_value}). Find its "
             "patches with `torch-patches diff` and name them in TORCH_PATCHES_SKIP."
         ) from None
+    return cached
 
 
 def _link_folder(

@@ -1,0 +1,67 @@
+"""Which form of a patch applies, and when a patch counts as upstream."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from torch_patches.differ import make_diff
+from torch_patches.mail import Message
+from torch_patches.patch import Backport, Patch
+from torch_patches.plan import make_plan
+from torch_patches.settings import Settings
+
+
+def edit(path, before, after):
+    return make_diff(path, f"top\n{before}\nend\n", f"top\n{after}\nend\n")
+
+
+def plan(patches, release, **middles):
+    files = {path: f"top\n{middle}\nend\n" for path, middle in middles.items()}
+    return make_plan(
+        patches, SimpleNamespace(release=release, read=files.get), Settings()
+    )
+
+
+def replacing(*diffs, omit=()):
+    return Backport(dict.fromkeys([*(diff.path for diff in diffs), *omit], ""), diffs)
+
+
+def test_a_patch_goes_in_whole_or_not_at_all():
+    patch = Patch("p", Message("P"), (edit("a", "1", "2"), edit("b", "1", "2")))
+    result = plan([patch], (2, 16), a="1", b="changed")
+    assert (result.outcomes[0].state, result.files) == ("conflict", {})
+
+
+@pytest.mark.parametrize(
+    ("release", "found", "expected"),
+    [
+        ((2, 16), "new", "main"),
+        ((2, 14), "new", "for 2.14"),  # though the main patch fits as text
+        ((2, 13), "new", "for 2.14"),
+        ((2, 11), "old", "for 2.12"),
+        ((2, 17), "old", "for 2.12"),  # a nightly that has reverted a change
+    ],
+)
+def test_choice_of_backport(release, found, expected):
+    backports = {
+        (2, 14): replacing(edit("a", "new", "for 2.14")),
+        (2, 12): replacing(edit("a", "old", "for 2.12")),
+    }
+    patch = Patch("p", Message("P"), (edit("a", "new", "main"),), backports)
+    assert plan([patch], release, a=found).files == {"a": f"top\n{expected}\nend\n"}
+
+
+def test_a_backport_that_omits_a_file_is_no_fallback():
+    diffs = edit("a", "1", "2"), edit("b", "1", "2")
+    patch = Patch("p", Message("P"), diffs, {(2, 11): replacing(omit=["b"])})
+    assert plan([patch], (2, 11), a="1", b="other").outcomes[0].state == "applied"
+    assert plan([patch], (2, 17), a="1", b="other").outcomes[0].state == "conflict"
+
+
+def test_patches_that_edit_the_same_line_are_both_seen_upstream():
+    first = Patch("first", Message("P"), (edit("a", "1", "2"),))
+    second = Patch("second", Message("P"), (edit("a", "2", "3"),))
+    states = lambda a: [o.state for o in plan([first, second], (2, 16), a=a).outcomes]
+    assert states("1") == ["applied", "applied"]
+    assert states("2") == ["upstream", "applied"]
+    assert states("3") == ["upstream", "upstream"]
