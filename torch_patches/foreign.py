@@ -70,6 +70,8 @@ def _to_text(content: bytes) -> str:
         text = content.decode("utf-16", "replace")
     else:
         text = decode(content.removeprefix(codecs.BOM_UTF8))
+    if not text.strip():
+        raise TorchPatchesError("it is empty")
     if "\0" in text:
         raise TorchPatchesError("it is a binary file, not a diff")
     return re.sub(r"\r+(\n|\Z)", "\n", text)

@@ -19,7 +19,7 @@ _NOT_INSTALLED = re.compile(
 
 def repository_path(name: str) -> str:
     """A diff header's name as a path from the top of PyTorch's repository."""
-    name = name.strip('"').replace("\\", "/")
+    name = name.strip('" ').replace("\\", "/")
     if ".." in name.split("/") or re.search(r"[\x00-\x1f]", name):
         return name
     if installed := re.search(r"(?:^|/)(?:site|dist)-packages/(torch/.*)", name):

@@ -106,6 +106,7 @@ REFUSED = {
         make_diff("torch/ops.py", OPS, OPS.replace("x + 2", "x * 2"))
     ),
     "changes no file of torch, only test/": new_file("test/test_nn.py"),
+    "it is empty": "",
     "no unified diff": "<!DOCTYPE html>\n",
 }
 
