@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from filelock import FileLock
@@ -101,18 +102,21 @@ def _write_overlay(target: Path, torch: InstalledTorch, plan: Plan) -> None:
     (target / MANIFEST).chmod(0o644)
 
 
-def remove_overlays(every_environment: bool) -> list[Path]:
+def remove_overlays(every_environment: bool) -> Iterator[Path]:
     """Remove overlays, and nothing else that their folders hold."""
     prefix = "" if every_environment else overlay.environment_tag()
-    removed = []
+    failures = []
     for root in map(Path, locations.overlay_roots()):
         found = [p for p in root.glob(f"{prefix}*") if _OVERLAY_NAME.fullmatch(p.name)]
-        if found:
-            with _lock(root):
-                for folder in found:
+        try:
+            for folder in found:
+                with _lock(root):
                     _remove(folder)
-            removed += found
-    return removed
+                yield folder
+        except OSError as error:
+            failures.append(f"{root}: {error.strerror or error}")
+    if failures:
+        raise TorchPatchesError(f"cannot remove overlays ({'; '.join(failures)}).")
 
 
 def _remove(path: Path) -> None:

@@ -57,10 +57,11 @@ def build(arguments: Namespace) -> int:
 def clean(arguments: Namespace) -> int:
     from torch_patches.build import remove_overlays  # filelock is slow to import
 
-    removed = remove_overlays(every_environment=arguments.all)
-    print(
-        "\n".join(f"Removed {folder}" for folder in removed) or "No overlay to remove."
-    )
+    folder = None
+    for folder in remove_overlays(every_environment=arguments.all):
+        print(f"Removed {folder}")
+    if folder is None:
+        print("No overlay to remove.")
     return 0
 
 

@@ -45,7 +45,7 @@ def overlay_name(torch: InstalledTorch, settings: Settings) -> str:
         *torch.records(),
         os.path.join(torch.folder, "version.py"),
         *_files_under(locations.PACKAGE),
-        *_files_under(locations.user_patch_folder()),
+        *_user_patches(),
     ):
         try:
             with open(path, "rb", buffering=0) as file:
@@ -56,13 +56,17 @@ def overlay_name(torch: InstalledTorch, settings: Settings) -> str:
 
 
 def _files_under(folder: str) -> Iterator[str]:
-    if not os.path.isdir(folder):
-        return
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if not entry.is_dir():
             yield entry.path
         elif entry.name not in ("__pycache__", "test"):
             yield from _files_under(entry.path)
+
+
+def _user_patches() -> list[str]:
+    folder = locations.user_patch_folder()
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    return [f"{folder}/{name}" for name in sorted(names) if name.endswith(".patch")]
 
 
 def find_overlay(torch: InstalledTorch, settings: Settings) -> Overlay | None:

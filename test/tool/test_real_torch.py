@@ -88,14 +88,14 @@ def test_compile_workers_are_patched_and_caches_are_apart(tmp_path):
 def test_git_am_of_the_series_equals_the_overlay(
     tmp_path, fork, stock, plan, by_release
 ):
+    def applies_in_the_form_meant(outcome):
+        meant = outcome.patch.variant_for(stock.release)
+        applied = outcome.state == "applied" and outcome.backport == meant.backport
+        return applied or not meant.diffs
+
     if not by_release:
         commits = installed_commits(stock, [], Settings())
-    elif all(
-        o.backport == o.patch.variant_for(stock.release).backport
-        and o.state != "upstream"
-        or not o.patch.variant_for(stock.release).diffs
-        for o in plan.outcomes
-    ):
+    elif all(map(applies_in_the_form_meant, plan.outcomes)):
         commits = release_commits(format_release(stock.release), [], Settings())
     else:
         pytest.skip("this torch is not a release that the series was written for")
