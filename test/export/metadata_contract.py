@@ -73,7 +73,10 @@ def places(program, describe=place_of_call):
 def snapshot(program):
     return (
         str(getattr(program, "graph_signature", None)),
-        [(str(module.graph), sorted(module.meta)) for module in graphs(program)],
+        [
+            (str(module.graph), sorted(getattr(module, "meta", ())))
+            for module in graphs(program)
+        ],
         [(sorted(owner.meta), repr(tag_of(owner))) for owner in owners(program)],
     )
 
@@ -204,6 +207,7 @@ class Chain:
         check_nothing_shared(source, result)
         return result
 
+    @torch.no_grad()
     def check_outputs(self, module):
         """Runs ``module``, and then undoes what that did to its buffers."""
         saved = [(buffer, buffer.clone()) for buffer in module.buffers()]
@@ -214,7 +218,7 @@ class Chain:
             (actual, args), (expected, eager_args), rtol=1e-4, atol=1e-4
         )
         for buffer, value in saved:
-            buffer.detach().copy_(value)
+            buffer.copy_(value)
 
     def advance(self, step, source, check=check_places):
         self.program = self.apply(step, source, check)
@@ -235,4 +239,15 @@ class Chain:
         self.advance(lambda source: self.export(source, strict), module)
 
     def unflatten(self):
-        self.check_outputs(self.apply(unflatten, self.program, check_unflattened))
+        module = self.apply(unflatten, self.program, check_unflattened)
+        self.check_outputs(module)
+        return module
+
+    def reexport_unflattened(self):
+        module = self.unflatten()
+        if any("@" in name for name, _ in module.named_modules()):
+            return  # Export takes the name of a second call for that of a module.
+        # Its forward takes *args, so the dynamic shapes gain a level.
+        shapes = self.dynamic_shapes and (self.dynamic_shapes,)
+        step = lambda m: export(m, copy.deepcopy(self.args), dynamic_shapes=shapes)
+        self.advance(step, module, check_unflattened)

@@ -76,7 +76,7 @@ def item(block, x):
 
 def loop(block, x):
     step = lambda i, v: (i + 1, v.sin())
-    return while_loop(lambda i, v: i < 2, step, (0, x.detach()))[1]
+    return while_loop(lambda i, v: i < 2, step, (0, x.detach().contiguous()))[1]
 
 
 KINDS = {
@@ -139,6 +139,10 @@ class Steps(RuleBasedStateMachine):
     @rule()
     def unflatten(self):
         self.chain.unflatten()
+
+    @rule()
+    def reexport_unflattened(self):
+        self.chain.reexport_unflattened()
 
 
 TestSteps = Steps.TestCase

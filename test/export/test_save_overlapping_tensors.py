@@ -49,6 +49,10 @@ class TestSaveOverlappingTensors(TestCase):
         loaded = self.check([torch.from_numpy(part) for part in parts])
         self.assertEqual(loaded.t0.data_ptr(), loaded.t2.data_ptr())
 
+    def test_view_as_another_dtype(self):
+        base = torch.randn(4)
+        self.check([base, base.view(torch.int32)])
+
     def test_empty_slice(self):
         base = torch.randn(3, 4)
         self.check([base[:0], base.t()])

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ import torch.fx.traceback as fx_traceback
 from torch.export.graph_signature import ExportGraphSignature, InputKind
 from torch.fx import GraphModule, Node
 from torch.fx._custom_meta import TagCopier
-from torch.fx.graph_module import _get_attr, _has_attr
+from torch.fx.graph_module import _get_attr
 from torch.fx.proxy import _COPY_META_FIELDS
 
 from .node_origins import NodeOrigins
@@ -24,6 +24,8 @@ __all__ = [
 ]
 
 _MARK = "_retraced_node"
+_DISABLED = "_torchdynamo_disable"
+_RECORDED_AFRESH = {*_COPY_META_FIELDS, "stack_trace"} - {"from_node"}
 
 
 def _graph_modules(root: torch.nn.Module) -> Iterator[tuple[str, Any]]:
@@ -57,6 +59,27 @@ def _placeholders(
     return user_inputs, lifted
 
 
+def _plain_name(name: str) -> str:
+    """Drop the call numbers with which ``unflatten`` tells a module's calls apart."""
+    return re.sub(r"@\d+", "", name)
+
+
+def _calls_user_code(node: Node) -> bool:
+    return node.op == "call_module" and node.target != "_guards_fn"
+
+
+def _drop_internal_annotations(modules: Iterable[GraphModule]) -> None:
+    """Drop the marks left by torch's own uses of ``torch._dynamo.disable``."""
+    for module in modules:
+        for node in module.graph.nodes:
+            tag = node.meta.get("custom")
+            if isinstance(tag, dict) and _DISABLED in tag:
+                kept = {
+                    k: v for k, v in tag.items() if not str(k).startswith(_DISABLED)
+                }
+                node.meta["custom"] = kept
+
+
 class CustomMetaCarrier:
     """
     Puts the tag of each node of ``source`` on the nodes that stand for it after a
@@ -70,7 +93,7 @@ class CustomMetaCarrier:
     Every tracer hands the tag of the running node to whatever nodes it makes. So
     during the trace each tag also says which node it is on, and afterwards
     :class:`NodeOrigins` works out where the tags belong. A source without tags
-    is not touched. Pass ``signature`` if the state of ``source`` is lifted.
+    is traced as it is. Pass ``signature`` if its state is lifted.
     """
 
     def __init__(
@@ -91,9 +114,9 @@ class CustomMetaCarrier:
             yield
             return
         # An unflattened module interprets its graphs. Its hierarchy and stack
-        # traces are recorded afresh, so only the tags are to be handed on.
+        # traces are recorded afresh, so the trace must not copy those.
         unflattened = isinstance(self._source, torch.export.UnflattenedModule)
-        hidden = (*_COPY_META_FIELDS, "stack_trace") if unflattened else ()
+        hidden = _RECORDED_AFRESH if unflattened else ()
         metas = [node.meta for node in self._nodes]
         try:
             for index, (node, meta) in enumerate(zip(self._nodes, metas)):
@@ -117,17 +140,20 @@ class CustomMetaCarrier:
         signature: ExportGraphSignature,
         constants: Mapping[str, Any],
     ) -> None:
+        modules = [module for _, module in _graph_modules(gm)]
+        old_modules = {module.graph: module for _, module in self._modules}
+        root = next((module for path, module in self._modules if not path), None)
+        if root is not None and not any(map(_calls_user_code, self._nodes)):
+            _drop_internal_annotations(m for m in modules if m.graph not in old_modules)
         if not self._tagged:
             return
-        modules = [module for _, module in _graph_modules(gm)]
         running = {
             node: self._nodes[tag[_MARK]]
             for module in modules
             for node in module.graph.nodes
             if isinstance(tag := node.meta.get("custom"), dict) and _MARK in tag
         }
-        root = next((module for path, module in self._modules if not path), None)
-        origins = NodeOrigins(self._nodes, running)
+        origins = NodeOrigins(old_modules.values(), running)
         origins.match(
             gm.graph,
             None if root is None else root.graph,
@@ -156,7 +182,7 @@ class CustomMetaCarrier:
                 node.meta["custom"] = tag
 
         for graph, old_graph in origins.graphs.items():
-            meta = getattr(old_graph.owning_module, "meta", {})
+            meta = getattr(old_modules.get(old_graph), "meta", {})
             if "custom" in meta and graph is not old_graph:
                 tag = copier.copy(meta["custom"], "a graph module")
                 graph.owning_module.meta["custom"] = tag
@@ -175,9 +201,10 @@ class CustomMetaCarrier:
         return tag
 
     def _state(self, name: str, constants: Mapping[str, Any]) -> Any:
-        if _has_attr(self._source, name):
-            return _get_attr(self._source, name)
-        return constants.get(name)
+        value: Any = self._source
+        for attribute in name.split("."):
+            value = getattr(value, attribute, None)
+        return constants.get(name) if value is None else value
 
     def _match_inputs(
         self,
@@ -193,12 +220,14 @@ class CustomMetaCarrier:
         for path, module in self._modules:
             for node in module.graph.find_nodes(op="get_attr"):
                 if node.meta.get("custom"):
-                    name = re.sub(r"@\d+", "", f"{path}.{node.target}".lstrip("."))
+                    name = _plain_name(f"{path}.{node.target}".lstrip("."))
                     by_name.setdefault(name, node)
                     by_value.setdefault(id(_get_attr(module, node.target)), node)
 
         inputs, lifted = _placeholders(gm, signature)
-        matches = {name: by_name[name] for name in lifted if name in by_name}
+        matches = {
+            name: old for name in lifted if (old := by_name.get(_plain_name(name)))
+        }
         for name in lifted:
             # A tensor with several names may be lifted once, under any of them.
             if name not in matches and by_value:

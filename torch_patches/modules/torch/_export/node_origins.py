@@ -71,11 +71,13 @@ class NodeOrigins:
     other nodes are made on the side, and are matched here by their position.
 
     Args:
-        old_nodes: the nodes of all graphs of the module that was traced.
+        old_modules: the modules with a graph, in the module that was traced.
         running: for each new node, the old node that was running, if one was.
     """
 
-    def __init__(self, old_nodes: Iterable[Node], running: Mapping[Node, Node]) -> None:
+    def __init__(
+        self, old_modules: Iterable[Any], running: Mapping[Node, Node]
+    ) -> None:
         self.nodes: dict[Node, Node | None] = {}
         self.graphs: dict[Graph, Graph] = {}
         self._running = running
@@ -86,16 +88,39 @@ class NodeOrigins:
         }
         self._callers: dict[Graph, list[Node]] = {}
         self._expressions: dict[tuple[Any, ...], list[Node]] = {}
-        for old in old_nodes:
-            callees = [module for _, module in _subgraphs(old)]
+        self._callees: dict[Node, Graph] = {}
+        old_nodes = [(m, node) for m in old_modules for node in m.graph.nodes]
+        for owner, old in old_nodes:
+            for _, module in _subgraphs(old):
+                self._callers.setdefault(module.graph, []).append(old)
             if old.op == "call_module":
-                callees = [_get_attr(old.graph.owning_module, old.target)]
-            for callee in callees:
-                if isinstance(graph := getattr(callee, "graph", None), Graph):
+                graph = getattr(_get_attr(owner, old.target), "graph", None)
+                if isinstance(graph, Graph):
                     self._callers.setdefault(graph, []).append(old)
+                    self._callees[old] = graph
+        for _, old in old_nodes:
             if _is_regenerated(old):
-                key = _expression(old.target, pytree.tree_leaves(old.args))
+                args = map(self._producer, pytree.tree_leaves(old.args))
+                key = _expression(old.target, args)
                 self._expressions.setdefault(key, []).append(old)
+
+    def _producer(self, old: Any) -> Any:
+        """Follow a value through the calls of submodules, which tracing inlines."""
+        if not isinstance(old, Node):
+            return old
+        if old.op == "placeholder":
+            calls = [call for call in self.callers(old.graph) if call in self._callees]
+            inputs = old.graph.find_nodes(op="placeholder") if len(calls) == 1 else []
+            if inputs and len(inputs) == len(calls[0].args):
+                return self._producer(calls[0].args[inputs.index(old)])
+        elif old in self._callees:
+            results = _outputs(self._callees[old])
+            return self._producer(results[0]) if len(results) == 1 else old
+        elif old.target is operator.getitem and old.args[0] in self._callees:
+            results, index = _outputs(self._callees[old.args[0]]), old.args[1]
+            if len(results) > 1 and index in range(len(results)):
+                return self._producer(results[index])
+        return old
 
     def callers(self, old_graph: Graph) -> list[Node]:
         return self._callers.get(old_graph, [])

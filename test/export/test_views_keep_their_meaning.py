@@ -2,7 +2,7 @@
 import io
 
 import torch
-from torch.export import export
+from torch.export import export, unflatten
 from torch.testing._internal.common_utils import run_tests, TestCase
 
 
@@ -36,11 +36,12 @@ class ImaginaryPart(Holder):
 KINDS = ("buffer", "parameter", "constant")
 
 
-class TestSaveKeepsLazyViews(TestCase):
+class TestSave(TestCase):
     def test_values(self):
-        z, x = torch.randn(2, 3, dtype=torch.cfloat), torch.tensor(2)
+        z, w = (torch.randn(2, 3, dtype=torch.cfloat) for _ in range(2))
+        x = torch.tensor(2)
         for kind in KINDS:
-            model = Holder(kind, [z.conj(), z, z.mH, z.conj().imag, z.imag])
+            model = Holder(kind, [z.conj(), z, z.mH, w.conj().imag, w.imag])
             loaded = save_and_load(export(model, (x,))).module()
             self.assertEqual(loaded(x), model(x))
             self.assertIs(type(loaded.t0), type(model.t0))
@@ -50,6 +51,27 @@ class TestSaveKeepsLazyViews(TestCase):
         model = ImaginaryPart("buffer", [z.conj()])
         ep = export(model, (x,)).run_decompositions({})
         self.assertEqual(save_and_load(ep).module()(x), model(x))
+
+
+class TestUnflatten(TestCase):
+    def test_views(self):
+        z, r, x = torch.randn(3, dtype=torch.cfloat), torch.randn(3), torch.tensor(2)
+        for kind in KINDS:
+            model = Holder(
+                kind, [z, z.conj(), z.imag, z.conj().imag, r, r.view(torch.int32)]
+            )
+            self.assertEqual(unflatten(export(model, (x,)))(x), model(x))
+
+    def test_decomposed_graph_still_gets_a_lazy_view(self):
+        z, x = torch.randn(3, dtype=torch.cfloat), torch.tensor(2)
+        model = ImaginaryPart("buffer", [z.conj()])
+        ep = export(model, (x,)).run_decompositions({})
+        self.assertEqual(unflatten(ep)(x), model(x))
+
+    def test_tied_weights_stay_tied(self):
+        r = torch.randn(3)
+        module = unflatten(export(Holder("parameter", [r, r]), (torch.tensor(2),)))
+        self.assertIs(module.t0, module.t1)
 
 
 if __name__ == "__main__":

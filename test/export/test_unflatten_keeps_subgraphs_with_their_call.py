@@ -1,0 +1,30 @@
+# Owner(s): ["oncall: export"]
+import torch
+from torch.export import export, unflatten
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+class Frozen(torch.nn.Module):
+    def forward(self, x):
+        with torch.no_grad():
+            return x.tanh()
+
+
+class Branching(torch.nn.Module):
+    def forward(self, x):
+        return torch.cond(x.sum() > 1, torch.sin, torch.cos, (x,))
+
+
+class TestUnflattenKeepsSubgraphsWithTheirCall(TestCase):
+    def test_cond_after_no_grad(self):
+        model = torch.nn.Sequential(Frozen(), torch.nn.ReLU(), Branching())
+        for strict in (False, True):
+            module = unflatten(export(model, (torch.ones(3),), strict=strict))
+            for x in (torch.ones(3), -torch.ones(3)):
+                self.assertEqual(module(x), model(x))
+            calls = module.graph.find_nodes(op="call_module")
+            self.assertEqual([node.target for node in calls], ["0", "1", "2"])
+
+
+if __name__ == "__main__":
+    run_tests()
