@@ -95,6 +95,10 @@ class BorrowedMemory:
         if real_storage is not None and fake_storage is not None:
             self._stand_ins[real_storage] = fake_storage
 
+    def stand_in(self, real: Tensor) -> UntypedStorage | None:
+        storage = storage_of(real)
+        return None if storage is None else self._stand_ins.get(storage)
+
     def note_writes(self, tensors: Iterable[Tensor]) -> None:
         self._written.update(s for s in map(storage_of, tensors) if s is not None)
 

@@ -1,0 +1,128 @@
+# Owner(s): ["module: ProxyTensor"]
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.common_utils import (
+    instantiate_parametrized_tests,
+    parametrize,
+    run_tests,
+    TestCase,
+)
+
+
+def assigns_input(self, x):
+    value = torch.tensor([1.0])
+    old = value[:]
+    value.data = x[:1] * 2
+    return x * value + old
+
+
+def assigns_constant(self, x):
+    value, other = torch.tensor(1.0), torch.tensor(5.0)
+    value.data = other
+    other.add_(1)
+    return x * value.item()
+
+
+def writes_through_data(self, x):
+    value = torch.tensor([1.0])
+    value.data.add_(x[0])
+    return x * value + value.data
+
+
+def assigns_buffer(self, x):
+    old = self.buffer.data
+    self.buffer.data = self.buffer + x
+    return old, x * self.buffer
+
+
+def swaps_buffer_back(self, x):
+    saved = self.buffer.data
+    self.buffer.data = x * 2
+    result = self.buffer + 1
+    self.buffer.data = saved
+    return result + self.buffer
+
+
+def increments_attribute(self, x):
+    self.attribute.data += 1
+    return (x * self.attribute).to(self.unused.data.dtype)
+
+
+LOCAL = [assigns_input, assigns_constant, writes_through_data]
+STATEFUL = [assigns_buffer, swaps_buffer_back, increments_attribute]
+EXAMPLE, OTHER = torch.tensor([1.0, 2.0]), torch.tensor([3.0, 5.0])
+
+
+class Model(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.attribute = torch.ones(2)
+        self.unused = torch.ones(2)
+        self.register_buffer("buffer", torch.ones(2))
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def export(model, strict=False):
+    return torch.export.export(model, (EXAMPLE,), strict=strict)
+
+
+TRACERS = {
+    "real": lambda model: make_fx(model)(EXAMPLE),
+    "pre_dispatch": lambda model: make_fx(model, pre_dispatch=True)(EXAMPLE),
+    "export": lambda model: export(model).module(),
+}
+
+
+@instantiate_parametrized_tests
+class TestTraceDataAssignment(TestCase):
+    def check(self, function, trace):
+        model, eager = Model(function), Model(function)
+        traced = trace(model)
+        self.assertEqual([model.buffer, model.attribute], [torch.ones(2)] * 2)
+        for _ in range(2):
+            self.assertEqual(traced(OTHER), eager(OTHER))
+
+    @parametrize("function", LOCAL + STATEFUL, name_fn=lambda f: f.__name__)
+    @parametrize("tracer", TRACERS)
+    def test_matches_eager(self, function, tracer):
+        self.check(function, TRACERS[tracer])
+
+    def test_decomposition(self):
+        self.check(assigns_buffer, lambda m: export(m).run_decompositions({}).module())
+
+    def test_strict_export(self):
+        self.check(writes_through_data, lambda m: export(m, strict=True).module())
+
+    def test_fake_tensor_takes_the_new_constant(self):
+        with FakeTensorMode():
+            value = torch.tensor(1.0)
+            value.data = torch.tensor(2.0)
+            self.assertEqual(value.item(), 2.0)
+            value.data = torch.rand(())
+            self.assertIsNone(value.constant)
+
+    def test_growing_buffer_is_refused(self):
+        def grows(self, x):
+            self.buffer.data = torch.cat([self.buffer, x])
+            return self.buffer.sum()
+
+        with self.assertRaisesRegex(RuntimeError, "changes the shape"):
+            export(Model(grows))
+
+    def test_real_attribute_is_refused(self):
+        def replaces(self, x):
+            self.attribute.data = x + 1
+            return self.attribute * 2
+
+        model = Model(replaces)
+        with self.assertRaisesRegex(RuntimeError, "Register the tensor as a buffer"):
+            export(model)
+        self.assertEqual(model.attribute, torch.ones(2))
+
+
+if __name__ == "__main__":
+    run_tests()
