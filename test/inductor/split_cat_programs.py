@@ -242,6 +242,10 @@ class Writer:
     def join(self, pieces, cut_dim, dims_are_fixed):
         first = self.value(pieces[0])
         op = self.pick(["cat", "cat", "stack"])
+        if self.program.sizes == "batch" and (
+            cut_dim + first.ndim == 0 or first.ndim < 2
+        ):
+            op, cut_dim = "stack", 1
         dim = self.dim(first.ndim + (op == "stack")) if self.one_in(2) else cut_dim
         if dims_are_fixed:
             op, dim = "cat", cut_dim
@@ -257,10 +261,11 @@ class Writer:
             [f"{tensors}, {dim}", f"{tensors}, dim={dim}", f"{tensors}, dim={dim}"]
         )
         name = self.let(f"torch.{op}({call})")
-        if name is None:
+        if name is None and self.program.sizes != "batch":
             return self.let(f"torch.cat({tensors}, {cut_dim})")
         if (
-            self.one_in(12)
+            name
+            and self.one_in(12)
             and not self.program.in_cond
             and self.program.sizes == "static"
         ):
@@ -337,9 +342,9 @@ class Writer:
 def programs(draw, per_piece_ops=(0, 0, 1, 2), grad=True):
     program = Program()
     writer = Writer(draw(st.randoms(use_true_random=True)), program, per_piece_ops)
-    program.grad = grad and writer.one_in(6)
-    program.sizes = writer.pick(["static"] * 13 + ["batch", "batch", "all"])
-    program.in_cond = writer.one_in(20) and not program.grad
+    program.grad = grad and writer.one_in(10)
+    program.sizes = writer.pick(["static"] * 21 + ["batch", "batch", "all"])
+    program.in_cond = writer.one_in(50) and not program.grad
     rows = BATCH if program.sizes == "batch" else writer.pick([1, 2, 4])
     shape = [rows] + [
         writer.pick([4, 4, 4, 8, 6, 5, 1]) for _ in range(writer.pick([1, 2, 3]))

@@ -15,7 +15,10 @@ class Model(torch.nn.Module):
 
     def forward(self, x):
         self.calls += 1
-        return x * torch.cat([self.first, self.second]) + self.first[0] + self.calls
+        rows = torch.cat([self.first, self.second])
+        # Small enough that Inductor would inline an ordinary constant.
+        column = torch.cat([self.first[:, 0], self.second[:, 0]])
+        return x * rows + column[:, None] + self.first[0] + self.calls
 
 
 def mark_cats(graph):
@@ -48,12 +51,12 @@ class TestPrecomputedConstants(TestCase):
     def assertSameResult(self):
         self.assertEqual(self.compiled(self.x), self.model(self.x))
 
-    def test_only_the_marked_node_is_folded(self):
+    def test_only_the_marked_nodes_are_folded(self):
         self.assertSameResult()
         self.assertSameResult()
         self.assertEqual(sorted(self.compiled.get_constant_fqns()), sorted(self.state))
         self.assertEqual(
-            len(self.compiled.loader.get_constant_fqns()), len(self.state) + 1
+            len(self.compiled.loader.get_constant_fqns()), len(self.state) + 2
         )
 
     def test_updates_reach_the_folded_node(self):

@@ -19,6 +19,7 @@ from .virtualized import V
 __all__ = [
     "can_precompute",
     "has_precomputed_nodes",
+    "is_precomputed",
     "precompute",
     "PRECOMPUTED_PREFIX",
     "split_precomputed_gm",
@@ -28,30 +29,34 @@ PRECOMPUTED_PREFIX = "_FOLDED_CONST_precomputed_"
 _META_KEY = "precompute"
 
 
-def can_precompute() -> bool:
-    """Whether the model is going to run in the container that folds constants."""
+def can_precompute(device: torch.device) -> bool:
     aoti = config.aot_inductor
-    return bool(
-        V.aot_compilation
-        and aoti.precompute_constants
-        and not aoti.allow_stack_allocation
-        and not aoti.package_cpp_only
-        and not config.fx_wrapper
+    # These run the model without the container that folds constants.
+    is_bare = aoti.allow_stack_allocation or aoti.package_cpp_only or config.fx_wrapper
+    # The C++ GEMM templates replace constants with packed copies.
+    packs = device.type == "cpu" and (config.max_autotune or config.max_autotune_gemm)
+    return bool(V.aot_compilation and aoti.precompute_constants) and not (
+        is_bare or packs
     )
 
 
 def precompute(node: Node) -> None:
     """Mark a tensor that depends only on constants that the model never writes to."""
-    node.meta[_META_KEY] = True
+    if can_precompute(node.meta["val"].device):
+        node.meta[_META_KEY] = True
+
+
+def is_precomputed(node: Node) -> bool:
+    return _META_KEY in node.meta
 
 
 def has_precomputed_nodes(gm: GraphModule) -> bool:
-    return can_precompute() and any(_META_KEY in node.meta for node in gm.graph.nodes)
+    return any(map(is_precomputed, gm.graph.nodes))
 
 
 def split_precomputed_gm(gm: GraphModule) -> tuple[GraphModule, dict[str, int]]:
     """Move the marked nodes out of `gm`; returns the same as `split_const_gm`."""
-    marked = [node for node in gm.graph.nodes if _META_KEY in node.meta]
+    marked = [node for node in gm.graph.nodes if is_precomputed(node)]
     needed = OrderedSet(marked)
     for node in reversed(gm.graph.nodes):
         if node in needed:
@@ -69,17 +74,11 @@ def split_precomputed_gm(gm: GraphModule) -> tuple[GraphModule, dict[str, int]]:
     const_graph.output(tuple(copies[node] for node in marked))
     const_gm = GraphModule(gm, const_graph)
 
-    output_index = {}
-    for index, node in enumerate(marked):
-        name = f"{PRECOMPUTED_PREFIX}{index}"
-        output_index[name] = index
-        # Only the metadata of a folded constant is compiled in.
-        like = node.meta["val"]
-        with torch.utils._python_dispatch._disable_current_modes():
-            stand_in = torch.empty_strided(
-                like.shape, like.stride(), dtype=like.dtype, device=like.device
-            ).zero_()
-        replace_node_with_constant(gm, node, stand_in, name)
+    with torch.utils._python_dispatch._disable_current_modes(), torch.no_grad():
+        values = const_gm()
+    output_index = {f"{PRECOMPUTED_PREFIX}{i}": i for i in range(len(marked))}
+    for node, value, name in zip(marked, values, output_index):
+        replace_node_with_constant(gm, node, value, name)
     for node in reversed(copies):
         if not node._erased and not node.users:
             gm.graph.erase_node(node)

@@ -22,6 +22,7 @@ from torch.fx.experimental.symbolic_shapes import (
 )
 
 from ..pattern_matcher import get_arg_value, get_mutation_region_id
+from ..precomputed_constants import is_precomputed
 from .split_cat_pieces import (
     cat_args,
     Emitter,
@@ -200,7 +201,7 @@ def _copied_numel(inputs: list[Node]) -> float:
 
 def bypass_cats(graph: Graph) -> None:
     for cat in graph.find_nodes(op="call_function", target=aten.cat.default):
-        if cat._erased or "precompute" in cat.meta:
+        if cat._erased or is_precomputed(cat):
             continue
         if (joined := _read_joined(cat)) is None:
             continue

@@ -9,7 +9,7 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._ordered_set import OrderedSet
 
-from .copy_elision import is_only_read
+from .elide_copies import is_only_read
 from .split_cat_pieces import (
     can_flatten,
     cat_args,

@@ -11,7 +11,7 @@ from torch.fx import map_arg, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..precomputed_constants import precompute
-from .split_cat_pieces import Emitter, Piece, PieceFinder, val
+from .split_cat_pieces import Emitter, Piece, PieceFinder, size_key, val
 from .split_cat_plan import (
     is_operand,
     is_pointwise,
@@ -142,7 +142,12 @@ class Batcher:
         args, kwargs = map_arg(
             (lane.args, lane.kwargs), lambda n: next(supply) if is_operand(n) else n
         )
-        return Batch(self.emit.call(lane.target, *args, **kwargs), axis)
+        result = self.emit.call(lane.target, *args, **kwargs)
+        if lane.target is aten.rsqrt.default and size_key(val(lane).shape[-1:]) == (1,):
+            # The scale of a norm. Inlined, it would be computed with scalar
+            # instructions for each of the many short rows.
+            result = self.emit.write_out(result)
+        return Batch(result, axis)
 
     def _reduction(self, lane: Node, node: Node, axis: int) -> Batch:
         rank = val(node).ndim - 1

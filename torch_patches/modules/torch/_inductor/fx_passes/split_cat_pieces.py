@@ -12,6 +12,7 @@ from torch._prims_common import suggest_memory_format
 from torch.fx import map_arg, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from .. import inductor_prims
 from ..pattern_matcher import get_arg_value
 
 
@@ -230,6 +231,16 @@ class Emitter:
         if start == 0 and statically_known_true(val(node).shape[dim] == stop):
             return node
         return self.call(aten.slice.Tensor, node, dim, start, stop)
+
+    def write_out(self, node: Node) -> Node:
+        """A contiguous copy that the C++ backend does not inline into its users."""
+        node = self.call(
+            aten.clone.default, node, memory_format=torch.contiguous_format
+        )
+        strides = list(val(node).stride())
+        if val(node).is_cpu and all(isinstance(stride, int) for stride in strides):
+            node = self.call(inductor_prims.force_stride_order, node, strides)
+        return node
 
     def copy_like(self, node: Node, like: Node) -> Node:
         """Copy `node` into new storage with the memory format of the cat `like`."""

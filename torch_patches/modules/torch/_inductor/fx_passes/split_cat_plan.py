@@ -59,6 +59,7 @@ _MIN_LANES = 4
 # Lanes beyond this many elements amortize their own launch, and are often
 # chunked on purpose to bound memory, which batching would undo.
 _MAX_LANE_NUMEL = 1 << 16
+_MAX_LANE_MULTIPLIES = 1 << 20
 # A weight this small is cheaper to copy on each call than to launch a matmul for.
 _MAX_COPIED_WEIGHT_NUMEL = 1 << 12
 
@@ -140,15 +141,24 @@ def _changes(keys: Sequence[object]) -> list[int]:
     return [i for i in range(1, len(keys)) if keys[i] != keys[i - 1]]
 
 
-def _is_broadcast(node: Node, dim: int) -> bool:
-    return val(node).ndim < -dim or size_key(val(node).shape)[dim] == 1
+def _width(node: Node, dim: int) -> Hashable:
+    return size_key(val(node).shape)[dim] if val(node).ndim >= -dim else None
+
+
+def _width_cuts(lanes: Lanes, operand: Lanes, dim: int | None) -> list[int]:
+    """To join along `dim`, a shared operand has to broadcast there, and no other."""
+    if dim is None:
+        return []
+    if _is_shared(operand):
+        return _isolate(operand, lambda node: _width(node, dim) in (None, 1))
+    pairs = list(zip(lanes, operand))
+    return _isolate(pairs, lambda pair: _width(pair[0], dim) == _width(pair[1], dim))
 
 
 class Planner:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.piece_of = PieceFinder()
-        self._can_precompute = can_precompute()
         self._mutated = OrderedSet(
             arg.target
             for node in graph.nodes
@@ -186,9 +196,7 @@ class Planner:
                 continue
             if cuts := _changes([_type_key(node, plan.dim) for node in lanes]):
                 return cuts
-            if self._is_shared(lanes):
-                if plan.dim is not None and not _is_broadcast(lanes[0], plan.dim):
-                    return everywhere
+            if _is_shared(lanes):
                 plan.steps[lanes] = Kind.SHARED
                 continue
             if all(map(self._is_weight, lanes)) and lanes is not plan.lanes:
@@ -206,47 +214,11 @@ class Planner:
             if plan.steps[lanes] is Kind.OP:
                 replaced.update(n for n in lanes if self._is_replaced(n, replaced))
                 for operand in operands(lanes):
-                    if plan.dim is not None and not self._is_shared(operand):
-                        if cuts := self._width_cuts(lanes, operand, plan.dim):
-                            return cuts
-                    elif plan.dim is not None and not _is_broadcast(
-                        operand[0], plan.dim
-                    ):
-                        return everywhere
+                    if cuts := _width_cuts(lanes, operand, plan.dim):
+                        return cuts
                     # Latest first, so that all users are seen before their operand.
                     bisect.insort(pending, operand, key=operator.itemgetter(0))
-        return () if self._pays(plan) else gather_cuts or everywhere
-
-    def _pays(self, plan: Plan) -> bool:
-        gathers = plan.of_kind(Kind.GATHER)
-        if not gathers and not plan.of_kind(Kind.PIECES, Kind.WEIGHTS):
-            return False
-        heavy = any(
-            lanes[0].target in MATMULS + REDUCTIONS for lanes in plan.of_kind(Kind.OP)
-        )
-        if not heavy:
-            # Pointwise lanes fuse into one loop each, which a gather also takes.
-            few = len(plan.lanes) < _MIN_LANES
-            return not gathers and not (few and plan.of_kind(Kind.WEIGHTS))
-        if len(plan.lanes) < _MIN_LANES:
-            return False
-        if any(
-            numel_hint(val(lanes[0])) > _MAX_LANE_NUMEL
-            for lanes, kind in plan.steps.items()
-            if kind is not Kind.SHARED and is_dense_tensor(lanes[0])
-        ):
-            return False
-        limit = max(_MAX_COPIED_WEIGHT_NUMEL, numel_hint(val(plan.lanes[0])))
-        has_matmul = any(lanes[0].target in MATMULS for lanes in plan.of_kind(Kind.OP))
-        # Gathering what is only reduced would read it twice instead of once.
-        return all(
-            numel_hint(val(lanes[0])) <= limit
-            and (
-                has_matmul
-                or numel_hint(val(lanes[0])) <= numel_hint(val(plan.lanes[0]))
-            )
-            for lanes in gathers
-        )
+        return () if _pays(plan) else gather_cuts or everywhere
 
     def _cats_of_same_lanes(self, lanes: Lanes, cat: Node) -> Iterator[Node]:
         """Other cats that take `lanes` as a run, and so can reuse the result."""
@@ -261,16 +233,8 @@ class Planner:
                 ):
                     yield user
 
-    @staticmethod
-    def _is_shared(lanes: Lanes) -> bool:
-        first = lanes[0]
-        if first.op == "get_attr" or first.target in _CONSTRUCTORS:
-            key = _call_key(first)
-            return all(n.op == first.op and _call_key(n) == key for n in lanes)
-        return all(node is first for node in lanes)
-
     def _is_weight(self, node: Node) -> bool:
-        if not self._can_precompute:
+        if not is_dense_tensor(node) or not can_precompute(val(node).device):
             return False
         while node.target in VIEWS and len(node.all_input_nodes) == 1:
             node = node.all_input_nodes[0]
@@ -279,18 +243,6 @@ class Planner:
     @staticmethod
     def _is_replaced(node: Node, replaced: OrderedSet[Node]) -> bool:
         return all(user in replaced for user in node.users)
-
-    @staticmethod
-    def _width_cuts(lanes: Lanes, operand: Lanes, dim: int) -> list[int]:
-        """Cut out the lanes in which `operand` is broadcast along `dim`."""
-        return _isolate(
-            list(zip(lanes, operand)),
-            lambda pair: (
-                val(pair[1]).ndim >= -dim
-                and size_key(val(pair[0]).shape)[dim]
-                == size_key(val(pair[1]).shape)[dim]
-            ),
-        )
 
     def _piece_cuts(self, lanes: Lanes, dim: int | None) -> list[int]:
         pieces = [self.piece_of(node) for node in lanes]
@@ -316,7 +268,62 @@ class Planner:
                 and (node.target in VIEWS or self._is_replaced(node, replaced))
             )
 
-        return _isolate(lanes, can_batch) or _changes([_call_key(n) for n in lanes])
+        cuts = _isolate(lanes, can_batch) or _changes([_call_key(n) for n in lanes])
+        if not cuts and is_pointwise(lanes[0]) and not _promotes_alike(lanes):
+            return list(range(1, len(lanes)))
+        return cuts
+
+
+def _pays(plan: Plan) -> bool:
+    """Whether running the lanes at once is faster than running them one by one."""
+    if not plan.of_kind(Kind.GATHER, Kind.PIECES, Kind.WEIGHTS):
+        return False
+    ops = [lanes[0] for lanes in plan.of_kind(Kind.OP)]
+    gathered = [numel_hint(val(lanes[0])) for lanes in plan.of_kind(Kind.GATHER)]
+    is_few = len(plan.lanes) < _MIN_LANES
+    if not any(op.target in MATMULS + REDUCTIONS for op in ops):
+        # Pointwise lanes fuse into one loop each, and a gather takes as many.
+        return not gathered and not (is_few and plan.of_kind(Kind.WEIGHTS))
+
+    batched = [
+        lanes[0] for lanes, kind in plan.steps.items() if kind is not Kind.SHARED
+    ]
+    sizes = [numel_hint(val(node)) for node in batched if is_dense_tensor(node)]
+    if is_few or max(sizes) > _MAX_LANE_NUMEL:
+        return False
+    # A gather has to be small next to the work that it lets us batch.
+    limit = numel_hint(val(plan.lanes[0]))
+    for op in ops:
+        if op.target in MATMULS:
+            left, right = (numel_hint(val(arg)) for arg in op.args[-2:])
+            # The square root of MK * KN * MN is MKN.
+            if left * right * numel_hint(val(op)) > _MAX_LANE_MULTIPLIES**2:
+                return False
+            limit = max(limit, _MAX_COPIED_WEIGHT_NUMEL)
+    return all(size <= limit for size in gathered)
+
+
+def _is_shared(lanes: Lanes) -> bool:
+    """Whether the lanes are one value, though each may have its own views of it."""
+
+    def identity(node: Node) -> Hashable:
+        views = []
+        while node.target in VIEWS:
+            views.append(_call_key(node))
+            node = node.all_input_nodes[0]
+        is_constant = node.op == "get_attr" or node.target in _CONSTRUCTORS
+        return _call_key(node) if is_constant else node, *views
+
+    first = identity(lanes[0])
+    return all(node is lanes[0] or identity(node) == first for node in lanes)
+
+
+def _promotes_alike(lanes: Lanes) -> bool:
+    """A 0-d tensor promotes, and mixes with other devices, unlike a batch of them."""
+    rows = operands(lanes)
+    if all(val(row[0]).ndim > 0 or _is_shared(row) for row in rows):
+        return True
+    return not _changes([(val(row[0]).dtype, val(row[0]).device) for row in rows])
 
 
 def _isolate(items: Sequence[Any], is_fine: Callable[[Any], bool]) -> list[int]:
@@ -348,37 +355,21 @@ def _continues(
 
 
 def _has_rule(node: Node, dim: int | None) -> bool:
-    tensors = [val(arg) for arg in node.all_input_nodes if is_operand(arg)]
+    """Whether split_cat_batching.py can run `node` for all lanes."""
+    if any(val(n) is None for n in (node, *node.all_input_nodes)):
+        return False
     if is_pointwise(node):
-        if not is_dense_tensor(node) or any(
-            val(a) is None for a in node.all_input_nodes
-        ):
-            return False
-        # A 0-d tensor promotes, and mixes with other devices, unlike a batch of them.
-        scalars = [
-            val(arg)
-            for arg in node.all_input_nodes
-            if is_operand(arg)
-            and val(arg).ndim == 0
-            and arg.target not in _CONSTRUCTORS
-        ]
-        typed = [t for t in tensors if t.dtype is not torch.bool]
-        if val(node).ndim == 0:
-            scalars = tensors
-        return (
-            not scalars
-            or len(OrderedSet((t.dtype, t.device) for t in [*typed, *scalars])) == 1
-        )
-    if dim is not None or val(node) is None or not tensors:
+        tensors = [node, *filter(is_operand, node.all_input_nodes)]
+        return all(map(is_dense_tensor, tensors))
+    if dim is not None:
         return False
     if node.target is operator.getitem:
         return node.all_input_nodes[0].target is aten.var_mean.correction
-    if node.target in MATMULS:
-        return not node.kwargs
+    if node.target not in (*MATMULS, *REDUCTIONS, *VIEWS) or len(node.args) < 2:
+        return False
+    if not all(map(is_dense_tensor, filter(is_operand, node.all_input_nodes))):
+        return False
+    has_dims = val(node.all_input_nodes[0]).ndim > 0
     if node.target in REDUCTIONS:
-        return len(node.args) > 1 and bool(node.args[1]) and tensors[0].ndim > 0
-    return (
-        node.target in VIEWS
-        and not node.kwargs
-        and (tensors[0].ndim > 0 or node.target is not aten.squeeze.dim)
-    )
+        return has_dims and bool(node.args[1])
+    return not node.kwargs and (has_dims or node.target is not aten.squeeze.dim)

@@ -17,9 +17,9 @@ from torch._dynamo.utils import counters
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from .. import config, inductor_prims
+from .. import config
 from ..virtualized import V
-from .copy_elision import is_only_read, readers
+from .elide_copies import is_only_read, readers
 from .split_cat_batching import Batch, Batcher
 from .split_cat_pieces import (
     can_flatten,
@@ -113,7 +113,8 @@ class _Simplifier:
     def _batch(self, plan: Plan, emit: Emitter, dim: int) -> Node:
         """The lanes of `plan`, joined or stacked along `dim`."""
         key = (plan.lanes, plan.dim)
-        if key not in self.batches or self.batches[key].node > emit.anchor:
+        batch = self.batches.get(key)
+        if batch is None or batch.node._erased or batch.node > emit.anchor:
             batcher = Batcher(plan, emit, self.planner.piece_of)
             self.batches[key] = batcher.run()
             self.cats.extend(batcher.gathers)
@@ -127,14 +128,9 @@ class _Simplifier:
         if plan.dim is not None:
             return node
         if _is_new_storage(plan) or not can_flatten(val(node), dim):
-            # Write it out, as the cat did. Inlined into its users, the flatten would
-            # put a division and a modulo into their indices, which do not vectorize.
-            node = emit.call(
-                aten.clone.default, node, memory_format=torch.contiguous_format
-            )
-            shape = emit.sizes(node)
-            dense = [emit.product(shape[i + 1 :]) for i in range(len(shape))]
-            node = emit.call(inductor_prims.force_stride_order, node, dense)
+            # Inlined into its users, the flatten would put a division and a modulo
+            # into their indices.
+            node = emit.write_out(node)
         return emit.flatten(node, dim)
 
     def _without_cat(self, plan: Plan, emit: Emitter, dim: int) -> tuple[Node, Node]:
