@@ -16,15 +16,9 @@ PACKAGE = Path(locations.PACKAGE)
 _USER_FILE = re.compile(r"(\d+)-(\w+)\.patch")
 
 
-def series_names(package: Path = PACKAGE, file: str = "series") -> list[str]:
-    names = []
-    for line in _read(package / file).splitlines():
-        name = line.partition("#")[0].strip()
-        if name.startswith("@"):
-            names += series_names(package, name[1:])
-        elif name:
-            names.append(name)
-    return names
+def series_names(package: Path = PACKAGE) -> list[str]:
+    lines = _read(package / "series").splitlines()
+    return [name for line in lines if (name := line.partition("#")[0].strip())]
 
 
 def load_patch(name: str, package: Path = PACKAGE) -> Patch:

@@ -58,7 +58,7 @@ def places(program, describe=place_of_call):
                     found[f"{inside}graph"].append(node)
                     visit(value, "", inside)
                 else:
-                    found["state " + re.sub(r"@\d+", "", path + node.target)].append(
+                    found[f"state {within}" + re.sub(r"@\d+", "", path + node.target)].append(
                         node
                     )
             elif node.op == "placeholder" and not within and node.name in state:
@@ -159,8 +159,8 @@ def check_decomposed(source, result):
             continue
         if node.op != "call_function" or node.meta.get("is_functional_regenerated"):
             continue
-        origin = node.meta["from_node"][-1]
-        old = by_name[origin.name, origin.target]
+        origins = node.meta.get("from_node", [])[-1:]
+        old = [n for origin in origins for n in by_name[origin.name, origin.target]]
         if node.target is operator.getitem and old:
             results = [
                 user

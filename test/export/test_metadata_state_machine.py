@@ -76,7 +76,7 @@ def item(block, x):
 
 def loop(block, x):
     step = lambda i, v: (i + 1, v.sin())
-    return while_loop(lambda i, v: i < 2, step, (0, x.detach().contiguous()))[1]
+    return while_loop(lambda i, v: i < 2, step, (0, x.contiguous()))[1]
 
 
 KINDS = {
@@ -86,6 +86,7 @@ KINDS = {
     "constants": lambda block, x: x * block.offset + torch.tensor([1.0, 2, 3, 4]),
     "lazy_view": lambda block, x: (x * block.z).imag,
     "batch_norm": lambda block, x: block.norm(x),
+    "in_place": lambda block, x: x.relu_(),
     "layer_norm": lambda block, x: F.layer_norm(x, [WIDTH]),
     "several_results": lambda block, x: x + x.max(1, keepdim=True)[0],
     "size": lambda block, x: x / (x.shape[0] + 1),
@@ -112,6 +113,8 @@ class Steps(RuleBasedStateMachine):
         torch.manual_seed(0)
         torch._dynamo.reset()
         model = nn.Sequential(*map(Block, kinds))
+        # The autograd formula of while_loop does not take an int in the carry.
+        model.requires_grad_("loop" not in kinds)
         shapes = ({0: Dim.DYNAMIC},) if dynamic else None
         self.chain = Chain(model, (torch.randn(3, WIDTH),), shapes, strict)
         self.chain.tag(lambda: random.random() < share)

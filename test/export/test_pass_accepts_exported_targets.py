@@ -6,6 +6,8 @@ from torch._export.pass_base import (
     ExportPassBaseError,
 )
 from torch._functorch import predispatch
+from torch._library.opaque_object import get_opaque_type_name, register_opaque_type
+from torch._opaque_base import OpaqueBase
 from torch.export import Dim, export
 from torch.testing._internal.common_utils import run_tests, TestCase
 
@@ -17,6 +19,22 @@ class Function(torch.nn.Module):
 
     def forward(self, *args):
         return self.function(*args)
+
+
+class Gain(OpaqueBase):
+    factor = 3
+
+
+register_opaque_type(Gain, typ="reference")
+
+
+class Amplifier(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = Gain()
+
+    def forward(self, x):
+        return torch.ops.pass_targets.amplify(self.gain, x) + 1
 
 
 def call_on_number(target, **kwargs):
@@ -70,6 +88,18 @@ class TestPassAcceptsExportedTargets(TestCase):
             torch.randn(3),
             torch.randn(3),
         )
+
+    def test_custom_object(self):
+        with torch.library._scoped_library("pass_targets", "DEF") as library:
+            library.define(f"amplify({get_opaque_type_name(Gain)} g, Tensor x) -> Tensor")
+            library.impl("amplify", lambda gain, x: x * gain.factor, "CPU")
+            torch.library.register_fake(
+                "pass_targets::amplify", lambda gain, x: x.clone(), lib=library
+            )
+            x = torch.randn(3)
+            ep = export(Amplifier(), (x,))
+            self.assertEqual(ep._transform_do_not_use(Pass()).module()(x), x * 3 + 1)
+            self.assertEqual(Pass()(ep.module()).graph_module(x), x * 3 + 1)
 
     def test_other_targets_are_refused(self):
         with self.assertRaisesRegex(ExportPassBaseError, "Unsupported target"):

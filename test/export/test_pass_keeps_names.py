@@ -114,6 +114,16 @@ class TestPassKeepsNames(TestCase):
             self.assertEqual(module(x), Outer()(x))
             self.assertEqual(module.inner(x[0]), Inner()(x[0]))
 
+    def test_submodule_that_a_pass_empties(self):
+        class Copy(torch.nn.Module):
+            def forward(self, x):
+                return x.clone()
+
+        model, x = Outer(), torch.randn(2, 3)
+        model.inner = Copy()
+        ep = export(model, (x,), preserve_module_call_signature=("inner",))
+        self.assertEqual(unflatten(ep._transform_do_not_use(DropClone()))(x), model(x))
+
     def test_new_nodes_take_no_old_name(self):
         ep = export(Outer(), (torch.randn(2, 2, 3),))
         new = ep._transform_do_not_use(NegationToProduct())

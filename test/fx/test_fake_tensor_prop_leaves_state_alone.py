@@ -51,6 +51,12 @@ class TestFakeTensorPropLeavesStateAlone(TestCase):
             self.assertEqual(gm.calls, torch.zeros(3))
             self.assertTrue(out.requires_grad)
 
+    def test_buffers_of_called_modules_keep_their_values(self):
+        gm = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.BatchNorm1d(3)))
+        mode = FakeTensorMode(allow_non_fake_inputs=True)
+        FakeTensorProp(gm, mode).propagate(torch.randn(2, 3))
+        self.assertEqual(gm.get_buffer("0.num_batches_tracked"), 0)
+
     def test_literal_is_still_a_constant(self):
         graph = torch.fx.Graph()
         literal = graph.get_attr("literal")

@@ -44,6 +44,11 @@ class TestFakeTensorPropRebindsUnbacked(TestCase):
         for out, other in zip(outputs, others):
             self.assertFalse(statically_known_true(out.shape[0] == other))
 
+    def test_symbols_left_pending_by_others(self):
+        mode = FakeTensorMode(shape_env=ShapeEnv())
+        mode.shape_env.create_unbacked_symint()
+        self.assert_sizes_are_bound(FakeTensorProp(self.gm, mode).propagate(self.x))
+
     def test_own_shape_env_keeps_the_names(self):
         (x,) = (n.meta["val"] for n in self.gm.graph.find_nodes(op="placeholder"))
         before = bindings(self.gm)

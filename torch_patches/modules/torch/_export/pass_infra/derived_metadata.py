@@ -49,7 +49,7 @@ def inherit_metadata(node: Node, meta: dict[str, Any]) -> None:
 
 def refresh_derived_metadata(node: Node, shape_env: Any) -> None:
     meta, value = node.meta, node.meta.get("val")
-    if bindings := meta.get("unbacked_bindings"):
+    if bindings := meta.pop("unbacked_bindings", None):
         meta["unbacked_bindings"] = resolve_unbacked_bindings(shape_env, bindings)
     if value is None:
         return

@@ -16,7 +16,7 @@ class FakeArguments:
     def __init__(self, mode: Any) -> None:
         self._mode = mode
         # Holds on to each original, to keep its id from being reused.
-        self._copies: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._copies: dict[int, tuple[Any, Any]] = {}
 
     def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
         if id(tensor) not in self._copies:
@@ -27,6 +27,11 @@ class FakeArguments:
                 fake = self._mode.from_tensor(tensor, static_shapes=True)
             self._copies[id(tensor)] = tensor, _fake_values.scratch_copy(fake)
         return self._copies[id(tensor)][1]
+
+    def _object(self, obj: torch.ScriptObject) -> Any:
+        if id(obj) not in self._copies:
+            self._copies[id(obj)] = obj, _fake_values.fake_object(self._mode, obj)
+        return self._copies[id(obj)][1]
 
     def of_inputs(self, graph_module: torch.fx.GraphModule, inputs: Any) -> Any:
         placeholders = graph_module.graph.find_nodes(op="placeholder")
@@ -45,18 +50,20 @@ class FakeArguments:
         def data(arg: Any) -> Any:
             if isinstance(arg, ProxyValue):
                 return arg.data
-            if not isinstance(arg, torch.Tensor) or self._mode is None:
+            if self._mode and isinstance(arg, torch.ScriptObject):
+                return self._object(arg)
+            if not self._mode or not isinstance(arg, torch.Tensor):
                 return arg
             return arg if target in _fake_values.READS_DATA else self._copy(arg)
 
-        return pytree.tree_map(data, (args, kwargs))
+        return torch.fx.node.map_aggregate((args, kwargs), data)
 
 
 def keep_input_traits(placeholder: torch.fx.Node, arg: Any, recorded: Any) -> None:
     """Give an input's new value what its ``recorded`` one had and a snapshot lacks."""
     value = placeholder.meta["val"]
     if not isinstance(recorded, torch.Tensor):
-        if arg is recorded:
+        if value is None and arg is not None:  # A custom object, for instance.
             placeholder.meta["val"] = recorded
     elif getattr(arg, "constant", None) is not None:
         placeholder.meta["val"] = _fake_values.scratch_copy(arg)

@@ -6,7 +6,7 @@ import array
 import gc
 import mmap
 import types
-from typing import TYPE_CHECKING
+from typing import Any, TYPE_CHECKING
 
 import torch
 from torch._subclasses._tensor_writes import storage_of
@@ -35,12 +35,26 @@ def _is_ours(module_name: str | None) -> bool:
     return (module_name or "").partition(".")[0] in ("torch", "builtins")
 
 
+def _names_in(code: types.CodeType) -> set[str]:
+    inner = (c for c in code.co_consts if isinstance(c, types.CodeType))
+    return set(code.co_names).union(*map(_names_in, inner))
+
+
+def _globals_named(namespace: dict[str, Any], names: set[str]) -> list[Any]:
+    """Also those of the modules among them, for code such as ``config.table``."""
+    found = [namespace[name] for name in names if name in namespace]
+    for module in tuple(found):
+        if isinstance(module, types.ModuleType) and not _is_ours(module.__name__):
+            found += [value for name, value in vars(module).items() if name in names]
+    return found
+
+
 def _references(obj: object) -> Iterable[object]:
     """What the user's code can get to from ``obj``."""
     if isinstance(obj, types.FunctionType):
         found = [obj.__closure__, obj.__defaults__, obj.__kwdefaults__, obj.__dict__]
         if not _is_ours(obj.__globals__.get("__name__")):
-            found += [obj.__globals__.get(name) for name in obj.__code__.co_names]
+            found += _globals_named(obj.__globals__, _names_in(obj.__code__))
         return found
     if isinstance(obj, type):
         return () if _is_ours(obj.__module__) else (*vars(obj).values(), obj.__bases__)

@@ -129,7 +129,8 @@ class SharedMemory(MemoryObserver):
     def before_use(self, tensor: Tensor, memory: Memory) -> None:
         shared = self._shared.get(memory)
         if shared is None:
-            if not (memory.captured and _is_foreign(tensor)):
+            is_new = memory.captured and not self._traced.is_traced(tensor)
+            if not (is_new and _is_foreign(tensor)):
                 return
             shared = self._shared[memory] = _Shared(tensor, tensor)
         elif shared.has_changed():

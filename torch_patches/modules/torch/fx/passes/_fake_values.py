@@ -1,11 +1,12 @@
 """Run a graph on fake tensors without changing what the caller holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 from torch._C._functorch import is_functorch_wrapped_tensor
+from torch._library.fake_class_registry import has_fake_class, maybe_to_fake_obj
 from torch._subclasses.fake_tensor import (
     FakeTensorMode,
     is_fake,
@@ -13,6 +14,7 @@ from torch._subclasses.fake_tensor import (
     unset_fake_temporarily,
 )
 from torch.autograd import forward_ad
+from torch.export.graph_signature import CustomObjArgument
 from torch.fx import GraphModule, Interpreter, Node
 from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree as pytree
@@ -55,6 +57,29 @@ def scratch_copy(tensor: torch.Tensor) -> torch.Tensor:
         if (value := getattr(tensor, memo, None)) is not None:
             setattr(copy, memo, value)
     return copy
+
+
+def fake_object(mode: Any, obj: torch.ScriptObject) -> Any:
+    """A fake TorchBind object, or ``obj`` itself if its class has no fake."""
+    if has_fake_class(obj._type().qualified_name()):
+        return maybe_to_fake_obj(mode, obj)
+    return obj
+
+
+def cannot_run(args: Iterable[Any]) -> bool:
+    """Whether a call takes a custom object of which export kept only a description."""
+    return any(isinstance(arg, CustomObjArgument) for arg in args)
+
+
+def recorded_copy(mode: Any, value: Any) -> Any:
+    """A recorded value, as fake tensors of ``mode`` that may be changed in place."""
+
+    def copy(tensor: torch.Tensor) -> torch.Tensor:
+        if maybe_get_fake_mode(tensor) is not mode:
+            tensor = mode.from_tensor(tensor, static_shapes=True)
+        return scratch_copy(tensor)
+
+    return pytree.tree_map_only(torch.Tensor, copy, value)
 
 
 def _writes_in_place(node: Node) -> bool:
@@ -132,18 +157,32 @@ class FakeInterpreter(Interpreter):
     """Runs a graph in ``_mode``, and changes neither its attributes nor its inputs."""
 
     _mode: Any
-    _writes_in_place = False
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        super().__init__(module)
+        self._writes_in_place = False
+        self._objects: dict[int, Any] = {}
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         self._writes_in_place = _has_in_place_operator(self.module)
+        self._objects.clear()
         if self._writes_in_place:
             args = scratch_inputs(args)
         with unwind_on_error():
             return super().run(*args, **kwargs)
 
     def run_node(self, n: Node) -> Any:
+        if n.op == "call_function" and cannot_run(map(self.env.get, n._input_nodes)):
+            return recorded_copy(self._mode, n.meta.get("val"))
         value = super().run_node(n)
-        if n.op != "get_attr" or not isinstance(value, torch.Tensor):
+        return self._fake_attribute(n, value) if n.op == "get_attr" else value
+
+    def _fake_attribute(self, n: Node, value: Any) -> Any:
+        if isinstance(value, torch.ScriptObject):
+            if id(value) not in self._objects:
+                self._objects[id(value)] = fake_object(self._mode, value)
+            return self._objects[id(value)]
+        if not isinstance(value, torch.Tensor):
             return value
         if any(user.target in READS_DATA for user in n.users):
             return value

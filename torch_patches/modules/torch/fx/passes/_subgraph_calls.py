@@ -15,10 +15,10 @@ import torch
 from torch._C._functorch import is_functorch_wrapped_tensor
 from torch._higher_order_ops.utils import first_slice_copy
 from torch._ops import HigherOrderOperator
-from torch._subclasses.fake_tensor import is_fake, maybe_get_fake_mode
+from torch._subclasses.fake_tensor import is_fake
 from torch.fx import GraphModule, Interpreter
 from torch.fx.node import map_aggregate
-from torch.fx.passes._fake_values import FakeInterpreter, snapshot_fake
+from torch.fx.passes._fake_values import FakeInterpreter, recorded_copy, snapshot_fake
 from torch.fx.passes._unbacked_symbols import NewSymbols, shape_env_of, unbacked_symbol
 from torch.utils import _pytree as pytree
 
@@ -32,6 +32,10 @@ class Visited(NamedTuple):
 
 Visitor = Callable[[GraphModule, Sequence[Any]], Visited]
 _Calls = list[tuple[Any, Sequence[Any]]]
+
+
+def _subgraphs(*args: Any) -> list[GraphModule]:
+    return [leaf for leaf in pytree.tree_leaves(args) if isinstance(leaf, GraphModule)]
 
 
 def _recorded_inputs(subgraph: GraphModule) -> list[Any]:
@@ -125,12 +129,17 @@ def _isolated(value: Any) -> Any:
 @contextmanager
 def _tracking_new_symbols(shape_env: Any) -> Iterator[None]:
     # Kernels discard the symbols that a subgraph allocates, but its nodes bind them.
-    previous = shape_env and shape_env._ignore_fresh_unbacked_symbols_set(False)
+    # Those that are pending already are the operator's to bind.
+    if shape_env is None:
+        yield
+        return
+    ignoring = shape_env._ignore_fresh_unbacked_symbols_set(False)
+    pending = shape_env.pending_fresh_unbacked_symbols[:]
     try:
         yield
     finally:
-        if shape_env:
-            shape_env._ignore_fresh_unbacked_symbols_set(previous)
+        shape_env.pending_fresh_unbacked_symbols[:] = pending
+        shape_env._ignore_fresh_unbacked_symbols_set(ignoring)
 
 
 class SubgraphCalls:
@@ -138,15 +147,12 @@ class SubgraphCalls:
 
     def __init__(self, mode: Any, visitor: Visitor) -> None:
         self._mode = mode
+        self._shape_env = mode.shape_env if mode else None
         self._visitor = visitor
         self.visited: dict[GraphModule, GraphModule] = {}
 
     def run(self, op: HigherOrderOperator, args: Any, kwargs: dict[str, Any]) -> Any:
-        subgraphs = [
-            leaf
-            for leaf in pytree.tree_leaves((args, kwargs))
-            if isinstance(leaf, GraphModule)
-        ]
+        subgraphs = _subgraphs(args, kwargs)
         if not subgraphs or op.name() in _DELEGATES:
             return op(*args, **kwargs)
 
@@ -162,10 +168,18 @@ class SubgraphCalls:
         with nullcontext() if inline else torch._C._AutoDispatchBelowAutograd():
             result = op(*args, **kwargs)
 
-        for subgraph in subgraphs:
-            if subgraph not in self.visited:
-                self._visit_as_recorded(subgraph)
+        self.visit_as_recorded(subgraphs)
         return result
+
+    def visit_as_recorded(self, args: Any) -> None:
+        """Visit the subgraphs in ``args`` that no kernel ran, on their own inputs."""
+        for subgraph in _subgraphs(args):
+            placeholders = subgraph.graph.find_nodes(op="placeholder")
+            if subgraph not in self.visited and all(
+                "val" in node.meta or not node.users for node in placeholders
+            ):
+                inputs = recorded_copy(self._mode, _recorded_inputs(subgraph))
+                self._visit(subgraph, inputs)
 
     def _stand_in(self, inline: bool, arg: Any) -> Any:
         if not isinstance(arg, GraphModule):
@@ -175,21 +189,9 @@ class SubgraphCalls:
         return _StandIn(arg, partial(self._call, arg, inline))
 
     def _visit(self, subgraph: GraphModule, inputs: Sequence[Any]) -> Any:
-        with _tracking_new_symbols(self._mode.shape_env):
+        with _tracking_new_symbols(self._shape_env):
             self.visited[subgraph], outputs = self._visitor(subgraph, inputs)
         return outputs
-
-    def _visit_as_recorded(self, subgraph: GraphModule) -> None:
-        def in_this_mode(value: Any) -> Any:
-            if not isinstance(value, torch.Tensor):
-                return value
-            if maybe_get_fake_mode(value) is not self._mode:
-                value = self._mode.from_tensor(value, static_shapes=True)
-            return _isolated(value)
-
-        placeholders = subgraph.graph.find_nodes(op="placeholder")
-        if all("val" in node.meta or not node.users for node in placeholders):
-            self._visit(subgraph, [*map(in_this_mode, _recorded_inputs(subgraph))])
 
     def _call(
         self, subgraph: GraphModule, inline: bool, /, *args: Any, **kwargs: Any
@@ -197,7 +199,7 @@ class SubgraphCalls:
         names = [node.target for node in subgraph.graph.find_nodes(op="placeholder")]
         inputs = [*args, *(kwargs[n] for n in names[len(args) :] if n in kwargs)]
         if subgraph not in self.visited:
-            new_symbols = NewSymbols(self._mode.shape_env)
+            new_symbols = NewSymbols(self._shape_env)
             outputs = self._visit(
                 subgraph, inputs if inline else [_isolated(x) for x in inputs]
             )

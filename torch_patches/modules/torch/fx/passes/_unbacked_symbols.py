@@ -56,8 +56,21 @@ class NewSymbols:
 
     def allocated(self) -> set[sympy.Symbol]:
         symbols = self._shape_env.var_to_range if self._shape_env else {}
+        if len(symbols) == self._known:
+            return set()
         new = islice(reversed(symbols), len(symbols) - self._known)
         return {symbol for symbol in new if free_unbacked_symbols(symbol)}
+
+    def discard_older(self, unless_in: Any = None) -> None:
+        """Do not ask this node to bind symbols that loading, say, left pending."""
+        if self._shape_env and (
+            pending := self._shape_env.pending_fresh_unbacked_symbols
+        ):
+            own = self.allocated()
+            own |= _free_unbacked_symbols_with_path(
+                unless_in, (), shape_env=self._shape_env, pending=set(pending)
+            ).keys()
+            pending[:] = [symbol for symbol in pending if symbol in own]
 
     def _recorded_here(self, node: Node) -> bool:
         # Symbols compare by name, and every ShapeEnv has a u0.
@@ -71,21 +84,23 @@ class NewSymbols:
             )
         )
 
-    def rename_to_recorded(self, node: Node, result: Any) -> None:
+    def rename_to_recorded(self, node: Node, result: Any) -> set[sympy.Symbol]:
         """Rename each new symbol in ``result`` to the one ``node`` has in its place.
 
         What is known about the recorded symbols then still holds, and values that
         are not computed again, such as a program's constraints, stay valid.
+        Returns the new symbols that ``node`` had a value, but no binding, for.
         """
         shape_env, allocated = self._shape_env, self.allocated()
         if shape_env is None or not allocated or not self._recorded_here(node):
-            return
+            return set()
         renamings = shape_env.unbacked_renamings
         pending = {symbol for symbol in allocated if symbol not in renamings}
         bindings = node.meta.get("unbacked_bindings") or {}
         found = _free_unbacked_symbols_with_path(
             result, (), shape_env=shape_env, pending=pending
         )
+        bound_elsewhere = set()
         for new, path in found.items():
             old = next((s for s, at in bindings.items() if at == path), None)
             if old is None:
@@ -93,16 +108,23 @@ class NewSymbols:
             if old is None or old in allocated or old.is_integer != new.is_integer:
                 continue
             shape_env._rename_unbacked_to(new, renamings.get(old, old))
+            if old not in bindings:
+                bound_elsewhere.add(new)
+        return bound_elsewhere
 
     def rebind(self, node: Node, result: Any) -> None:
         """Equate the bindings of ``node`` with ``result``, or drop foreign ones."""
         shape_env = self._shape_env
+        self.discard_older(unless_in=result if node.op == "placeholder" else None)
         if node.op != "placeholder" and node.meta.get("unbacked_bindings"):
             allocated = self.allocated()
             bindings = node.meta["unbacked_bindings"]
             if not self._recorded_here(node) or not allocated.isdisjoint(bindings):
                 del node.meta["unbacked_bindings"]
-            elif not any(_symbol_at(result, p) in allocated for p in bindings.values()):
-                # The result is no longer a new symbol, as after a memo hit.
+            elif all(
+                _symbol_at(result, path) not in (*allocated, symbol)
+                for symbol, path in bindings.items()
+            ):
+                # The result is another node's symbol by now, as after a memo hit.
                 rebind_unbacked(shape_env, node, result)
         self.rename_to_recorded(node, result)

@@ -15,7 +15,7 @@ class Branching(torch.nn.Module):
         return torch.cond(x.sum() > 1, torch.sin, torch.cos, (x,))
 
 
-class TestUnflattenKeepsSubgraphsWithTheirCall(TestCase):
+class TestUnflattenPlacesGeneratedNodes(TestCase):
     def test_cond_after_no_grad(self):
         model = torch.nn.Sequential(Frozen(), torch.nn.ReLU(), Branching())
         for strict in (False, True):
@@ -24,6 +24,14 @@ class TestUnflattenKeepsSubgraphsWithTheirCall(TestCase):
                 self.assertEqual(module(x), model(x))
             calls = module.graph.find_nodes(op="call_module")
             self.assertEqual([node.target for node in calls], ["0", "1", "2"])
+
+    def test_write_back_of_a_mutated_input(self):
+        model = torch.nn.Sequential(torch.nn.ReLU(inplace=True), torch.nn.Tanh())
+        ep = export(model, (torch.ones(2),))
+        module = unflatten(ep.run_decompositions({}).run_decompositions({}))
+        x, eager_x = torch.tensor([-1.0, 1.0]), torch.tensor([-1.0, 1.0])
+        self.assertEqual(module(x), model(eager_x))
+        self.assertEqual(x, eager_x)
 
 
 if __name__ == "__main__":
