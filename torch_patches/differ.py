@@ -29,6 +29,16 @@ class _Group:
         start = max(self.edits[0].old.start - self.above, 0)
         return range(start, min(self.edits[-1].old.stop + self.below, old_length))
 
+    def widen(self, old: list[str]) -> None:
+        """Add a line on the side with less text, as any line of context can go stale."""
+        window = self.window(len(old))
+        above = "".join(old[window.start : self.edits[0].old.start]).split()
+        below = "".join(old[self.edits[-1].old.stop : window.stop]).split()
+        if window.stop == len(old) or (window.start > 0 and len(above) <= len(below)):
+            self.above += 1
+        else:
+            self.below += 1
+
 
 def make_diff(
     path: str, before: str | None, after: str | None, context: int = 3
@@ -52,8 +62,7 @@ def make_diff(
         if not vague:
             return FileDiff(path, hunks, blobs=blobs)
         for group in vague:
-            group.above += 1
-            group.below += 1
+            group.widen(old)
 
 
 def _edits(old: list[str], new: list[str]) -> list[_Edit]:

@@ -16,7 +16,7 @@ from torch._C._functorch import is_functorch_wrapped_tensor
 from torch._higher_order_ops.utils import first_slice_copy
 from torch._ops import HigherOrderOperator
 from torch._subclasses.fake_tensor import is_fake
-from torch.fx import GraphModule, Interpreter
+from torch.fx import GraphModule, Interpreter, traceback as fx_traceback
 from torch.fx.node import map_aggregate
 from torch.fx.passes._fake_values import FakeInterpreter, recorded_copy, snapshot_fake
 from torch.fx.passes._unbacked_symbols import NewSymbols, shape_env_of, unbacked_symbol
@@ -165,7 +165,12 @@ class SubgraphCalls:
         inline = not op.py_kernels and not op.python_key_table
         args, kwargs = map_aggregate((args, kwargs), partial(self._stand_in, inline))
         # Autograd kernels trace their subgraphs, and add nothing to the metadata.
-        with nullcontext() if inline else torch._C._AutoDispatchBelowAutograd():
+        # While metadata is preserved, some operators interpret a graph and never
+        # call it.
+        with (
+            nullcontext() if inline else torch._C._AutoDispatchBelowAutograd(),
+            fx_traceback.preserve_node_meta(False),
+        ):
             result = op(*args, **kwargs)
 
         self.visit_as_recorded(subgraphs)
