@@ -73,6 +73,24 @@ class TestUnflatten(TestCase):
         module = unflatten(export(Holder("parameter", [r, r]), (torch.tensor(2),)))
         self.assertIs(module.t0, module.t1)
 
+    def test_unflatten_keeps_a_write_visible_in_another_view(self):
+        class Window(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                memory = torch.zeros(4)
+                self.head = torch.nn.Buffer(memory[:2])
+                self.tail = torch.nn.Buffer(memory[1:])
+
+            def forward(self, x):
+                self.head.add_(1)
+                return x + self.tail
+
+        model, eager, x = Window(), Window(), torch.ones(3)
+        unflattened = unflatten(export(model, (x,)))
+        for _ in range(2):
+            self.assertEqual(unflattened(x), eager(x))
+        self.assertEqual(model.tail, torch.zeros(3))
+
 
 if __name__ == "__main__":
     run_tests()
