@@ -58,9 +58,9 @@ def places(program, describe=place_of_call):
                     found[f"{inside}graph"].append(node)
                     visit(value, "", inside)
                 else:
-                    found[f"state {within}" + re.sub(r"@\d+", "", path + node.target)].append(
-                        node
-                    )
+                    found[
+                        f"state {within}" + re.sub(r"@\d+", "", path + node.target)
+                    ].append(node)
             elif node.op == "placeholder" and not within and node.name in state:
                 found[f"state {state[node.name]}"].append(node)
             elif node.op != "call_module" and not path:

@@ -91,7 +91,9 @@ class TestPassAcceptsExportedTargets(TestCase):
 
     def test_custom_object(self):
         with torch.library._scoped_library("pass_targets", "DEF") as library:
-            library.define(f"amplify({get_opaque_type_name(Gain)} g, Tensor x) -> Tensor")
+            library.define(
+                f"amplify({get_opaque_type_name(Gain)} g, Tensor x) -> Tensor"
+            )
             library.impl("amplify", lambda gain, x: x * gain.factor, "CPU")
             torch.library.register_fake(
                 "pass_targets::amplify", lambda gain, x: x.clone(), lib=library

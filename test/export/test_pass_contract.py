@@ -194,7 +194,9 @@ class TestPassContract(TestCase):
         fallback = [] if LONG_RUN else [("exported", False)]
         for step, is_strict in [(stage, strict), *fallback]:
             try:
-                ep = export(module, args, kwargs, dynamic_shapes=shapes, strict=is_strict)
+                ep = export(
+                    module, args, kwargs, dynamic_shapes=shapes, strict=is_strict
+                )
                 ep = at_stage(ep, step)
                 run(ep.module(), args, kwargs or {})
                 return ep

@@ -1,7 +1,15 @@
 # Owner(s): ["oncall: export"]
 """The contract of passes over generated programs. FUZZ_EXAMPLES sets how many."""
 
-from hypothesis import event, given, HealthCheck, Phase, reject, settings, strategies as st
+from hypothesis import (
+    event,
+    given,
+    HealthCheck,
+    Phase,
+    reject,
+    settings,
+    strategies as st,
+)
 from pass_contract import at_stage, check_contract, LONG_RUN, reloaded, run, STAGES
 
 import torch
@@ -132,7 +140,9 @@ class TestPassContractFuzz(TestCase):
         try:
             with torch.set_grad_enabled("decomposed" not in stage):
                 model = Program(steps, False)
-                ep = at_stage(export(model, (x,), dynamic_shapes=shapes, strict=strict), stage)
+                ep = at_stage(
+                    export(model, (x,), dynamic_shapes=shapes, strict=strict), stage
+                )
         except Exception as error:
             # The contract is about the programs that export produces.
             event(f"not exported: {type(error).__name__}")
@@ -141,17 +151,23 @@ class TestPassContractFuzz(TestCase):
             x = torch.randn(5, 4)
         rewritten = check_contract(ep, (x,))
         want = run(Program(steps, True), (x,), {})[0]
-        self.assertEqual(run(reloaded(rewritten).module(), (x,), {})[0], want, atol=1e-4, rtol=1e-4)
+        self.assertEqual(
+            run(reloaded(rewritten).module(), (x,), {})[0], want, atol=1e-4, rtol=1e-4
+        )
 
     @seeded(8)
     @given(module_trees(2), st.sampled_from(STAGES))
     def test_preserved_signatures(self, steps, stage):
         model, x = Program(steps, True), torch.linspace(-1, 1, 8).view(2, 4)
-        paths = tuple(p for p, m in model.named_modules() if p and isinstance(m, Program))
+        paths = tuple(
+            p for p, m in model.named_modules() if p and isinstance(m, Program)
+        )
         ep = export(model, (x,), preserve_module_call_signature=paths)
         unflattened = unflatten(check_contract(at_stage(ep, stage), (x,)))
         for path in ("", *paths):
-            self.assertEqual(unflattened.get_submodule(path)(x), model.get_submodule(path)(x))
+            self.assertEqual(
+                unflattened.get_submodule(path)(x), model.get_submodule(path)(x)
+            )
 
 
 if __name__ == "__main__":
