@@ -99,7 +99,12 @@ class TestPassAcceptsExportedTargets(TestCase):
                 "pass_targets::amplify", lambda gain, x: x.clone(), lib=library
             )
             x = torch.randn(3)
-            ep = export(Amplifier(), (x,))
+            try:
+                ep = export(Amplifier(), (x,))
+            except AssertionError as error:
+                if "FakeScriptObject key" not in str(error):
+                    raise
+                self.skipTest("this torch cannot export a module that holds the object")
             self.assertEqual(ep._transform_do_not_use(Pass()).module()(x), x * 3 + 1)
             self.assertEqual(Pass()(ep.module()).graph_module(x), x * 3 + 1)
 

@@ -58,7 +58,7 @@ BODIES = {
     "cond": lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
     "flex_attention": attention,
     "map": lambda x: map_rows(lambda row: row.sin(), x),
-    "nested": torch.no_grad()(lambda x: map_rows(lambda row: loop(row)[0], x)),
+    "nested": torch.autocast("cpu")(lambda x: map_rows(lambda row: loop(row)[0], x)),
     "scan": lambda x: scan(lambda c, v: (c + v, v.sin()), x[0].clone(), x),
     "while_loop": loop,
 }

@@ -22,6 +22,7 @@ from torch._dynamo.utils import counters
 from torch._inductor import compile_fx, config, inductor_prims
 from torch._inductor.fx_passes import cat_consumers
 from torch._inductor.virtualized import V
+from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.testing._internal.common_utils import run_tests, TestCase
 
 
@@ -95,7 +96,8 @@ class PostGrad:
         self.active = 0
 
     def __call__(self, gm, example_inputs, is_inference=False, **kwargs):
-        graphs = [gm, *(copy.deepcopy(gm) for _ in self.pass_sets[1:])]
+        with unset_fake_temporarily():
+            graphs = [gm, *(copy.deepcopy(gm) for _ in self.pass_sets[1:])]
         for graph, passes in zip(graphs, self.pass_sets):
             compile_fx.view_to_reshape(graph)
             with torch.no_grad():

@@ -84,6 +84,11 @@ class NewSymbols:
             )
         )
 
+    def _is_another(self, found: sympy.Symbol | None, bound: sympy.Symbol) -> bool:
+        renamings = self._shape_env.unbacked_renamings if self._shape_env else {}
+        same = renamings.get(found, found) == renamings.get(bound, bound)
+        return not same and found not in self.allocated()
+
     def rename_to_recorded(self, node: Node, result: Any) -> set[sympy.Symbol]:
         """Rename each new symbol in ``result`` to the one ``node`` has in its place.
 
@@ -122,7 +127,7 @@ class NewSymbols:
             if not self._recorded_here(node) or not allocated.isdisjoint(bindings):
                 del node.meta["unbacked_bindings"]
             elif all(
-                _symbol_at(result, path) not in (*allocated, symbol)
+                self._is_another(_symbol_at(result, path), symbol)
                 for symbol, path in bindings.items()
             ):
                 # The result is another node's symbol by now, as after a memo hit.
