@@ -11,7 +11,7 @@ import os
 import re
 
 from constant_programs import programs
-from hypothesis import given, HealthCheck, seed, settings
+from hypothesis import given, HealthCheck, Phase, seed, settings
 
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -47,6 +47,7 @@ def fuzz(share, number):
             max_examples=max(1, round(PROGRAMS * share)),
             database=None,
             deadline=None,
+            phases=[Phase.generate],
             suppress_health_check=list(HealthCheck),
         )
         return seed(number)(options(given(programs())(test)))

@@ -3,7 +3,7 @@
 
 import os
 
-from hypothesis import HealthCheck, settings, strategies as st
+from hypothesis import HealthCheck, Phase, settings, strategies as st
 from hypothesis.stateful import initialize, rule, RuleBasedStateMachine
 from metadata_contract import Chain
 
@@ -155,5 +155,6 @@ TestSteps.settings = settings(
     derandomize=True,
     database=None,
     deadline=None,
+    phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),
 )

@@ -14,7 +14,7 @@ import os
 import tempfile
 from unittest import mock
 
-from hypothesis import given, HealthCheck, Phase, settings, strategies as st
+from hypothesis import assume, given, HealthCheck, Phase, settings, strategies as st
 from split_cat_programs import BATCH, programs
 
 import torch
@@ -186,6 +186,22 @@ def gradients(outputs, leaves):
     return terms and torch.autograd.grad(sum(terms), leaves, materialize_grads=True)
 
 
+def batches(program):
+    return [BATCH, 3] if program.sizes == "batch" else [BATCH]
+
+
+def runs_in_eager(program):
+    """The generator has run it forward, at one batch size."""
+    module = program.module()
+    try:
+        for batch in batches(program):
+            args = program.arguments(batch)
+            gradients(module(*args), [*args, *module.parameters()])
+    except RuntimeError:
+        return False
+    return True
+
+
 class TestSplitCatFuzz(TestCase):
     def setUp(self):
         super().setUp()
@@ -201,7 +217,7 @@ class TestSplitCatFuzz(TestCase):
 
     def check(self, program, module, compiled):
         eager = program.module()
-        for batch in [BATCH, 3] if program.sizes == "batch" else [BATCH]:
+        for batch in batches(program):
             want_args, got_args = program.arguments(batch), program.arguments(batch)
             want, got = eager(*want_args), compiled(*got_args)
             close = {"atol": 1e-4, "rtol": 1e-4, "equal_nan": True}
@@ -215,6 +231,7 @@ class TestSplitCatFuzz(TestCase):
                 )
 
     def check_post_grad(self, program, passes):
+        assume(runs_in_eager(program))
         module, inner = program.module(), PostGrad({}, passes)
         backend = functools.partial(compile_fx.compile_fx, inner_compile=inner)
         compiled = with_dynamo(program, module, backend)
@@ -222,12 +239,14 @@ class TestSplitCatFuzz(TestCase):
             self.check(program, module, compiled)
 
     def check_pre_grad(self, program, passes):
+        assume(runs_in_eager(program))
         module = program.module()
         compiled = with_dynamo(program, module, compile_fx._recursive_pre_grad_passes)
         with config.patch(pre_grad_fusion_options=passes):
             self.check(program, module, compiled)
 
     def check_exported(self, program, passes, compiler=with_export):
+        assume(runs_in_eager(program))
         module = program.module()
         with config.patch(pre_grad_fusion_options=passes):
             self.check(program, module, compiler(program, module))

@@ -64,8 +64,10 @@ def _plain_name(name: str) -> str:
     return re.sub(r"@\d+", "", name)
 
 
-def _calls_user_code(node: Node) -> bool:
-    return node.op == "call_module" and node.target != "_guards_fn"
+def _calls_user_code(module: Any) -> bool:
+    targets = (node.target for node in module.graph.nodes if node.op == "call_module")
+    callees = (_get_attr(module, t) for t in targets if t != "_guards_fn")
+    return not all(hasattr(m, "graph") or hasattr(m, "call_modules") for m in callees)
 
 
 def _drop_internal_annotations(modules: Iterable[GraphModule]) -> None:
@@ -143,7 +145,7 @@ class CustomMetaCarrier:
         modules = [module for _, module in _graph_modules(gm)]
         old_modules = {module.graph: module for _, module in self._modules}
         root = next((module for path, module in self._modules if not path), None)
-        if root is not None and not any(map(_calls_user_code, self._nodes)):
+        if root is not None and not any(map(_calls_user_code, old_modules.values())):
             _drop_internal_annotations(m for m in modules if m.graph not in old_modules)
         if not self._tagged:
             return
