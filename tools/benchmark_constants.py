@@ -8,15 +8,13 @@ stock worker shows how much of a ratio is noise.
 
 import argparse
 import gc
-import os
 import statistics
-import subprocess
 import sys
 import time
-from pathlib import Path
+
+from benchmark_workers import stock_patched_and_control, take_turns
 
 
-ROOT = Path(__file__).resolve().parent.parent
 FEW, MANY = 200, 2000
 
 
@@ -47,50 +45,25 @@ def serve() -> None:
     gc.unfreeze()
 
 
-class Worker:
-    def __init__(self, patched: bool) -> None:
-        environment = {**os.environ, "TORCH_PATCHES": "0", "PYTHONPATH": ""}
-        environment["PYTHONHASHSEED"] = "0"
-        if patched:
-            command = [sys.executable, "-m", "torch_patches", "build"]
-            built = subprocess.check_output(command, cwd=ROOT, text=True)
-            environment["PYTHONPATH"] = str(Path(built.strip()).parent)
-        self.process = subprocess.Popen(
-            [sys.executable, __file__, "--serve"],
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-
-    def export(self, model: str | int) -> float:
-        assert self.process.stdin and self.process.stdout
-        print(model, file=self.process.stdin, flush=True)
-        return float(self.process.stdout.readline())
-
-
 def describe(times: list[float], baseline: list[float]) -> str:
     low, median, high = statistics.quantiles(a / b for a, b in zip(times, baseline))
     return f"{median:.3f} (quartiles {low:.3f} to {high:.3f})"
 
 
 def compare(rounds: int) -> None:
-    stock, patched, control = workers = [Worker(False), Worker(True), Worker(False)]
-    times: dict[Worker, list[float]] = {worker: [] for worker in workers}
-    for turn in range(rounds):
-        for worker in workers[turn % 3 :] + workers[: turn % 3]:
-            times[worker].append(worker.export("transformer"))
-    print(f"Transformer, {statistics.median(times[stock]):.3f} s on stock")
-    print("  series/stock", describe(times[patched], times[stock]))
-    print("  stock/stock ", describe(times[control], times[stock]))
+    stock, patched, _ = workers = stock_patched_and_control(__file__)
+    before, after, again = take_turns(workers, "transformer", rounds)
+    print(f"Transformer, {statistics.median(before):.3f} s on stock")
+    print("  series/stock", describe(after, before))
+    print("  stock/stock ", describe(again, before))
 
     print(f"ms per constant, with {FEW} and with {MANY}")
     for name, worker in (("stock", stock), ("series", patched)):
-        few = statistics.median(worker.export(FEW) for _ in range(3)) / FEW
-        many = worker.export(MANY) / MANY
+        few = statistics.median(worker.ask(FEW) for _ in range(3)) / FEW
+        many = worker.ask(MANY) / MANY
         print(f"  {name:7}{1000 * few:6.2f}{1000 * many:6.2f}")
     for worker in workers:
-        worker.process.communicate()
+        worker.close()
 
 
 def main() -> None:

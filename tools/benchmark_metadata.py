@@ -12,17 +12,16 @@ import gc
 import io
 import os
 import statistics
-import subprocess
 import sys
 import time
 import tracemalloc
 from collections.abc import Callable
-from pathlib import Path
+
+from benchmark_workers import stock_patched_and_control, take_turns
 
 
 PROGRAMS = ("untagged", "tagged")
 STEPS = {"save": 1, "load": 1, "deepcopy": 5}  # Calls in one measurement.
-ROOT = Path(__file__).resolve().parent.parent
 
 
 def make_steps(tagged: bool) -> dict[str, Callable[[], object]]:
@@ -73,52 +72,27 @@ def serve() -> None:
     gc.unfreeze()
 
 
-class Worker:
-    def __init__(self, patched: bool) -> None:
-        environment = {**os.environ, "TORCH_PATCHES": "0", "PYTHONPATH": ""}
-        environment["PYTHONHASHSEED"] = "0"
-        if patched:
-            command = [sys.executable, "-m", "torch_patches", "build"]
-            built = subprocess.check_output(command, cwd=ROOT, text=True)
-            environment["PYTHONPATH"] = str(Path(built.strip()).parent)
-        self.process = subprocess.Popen(
-            [sys.executable, __file__, "--serve"],
-            env=environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-        )
-
-    def ask(self, request: str) -> float:
-        assert self.process.stdin and self.process.stdout
-        print(request, file=self.process.stdin, flush=True)
-        return float(self.process.stdout.readline())
-
-
 def ratio(times: list[float], baseline: list[float]) -> float:
     return statistics.median(a / b for a, b in zip(times, baseline))
 
 
 def compare(rounds: int) -> None:
-    stock, patched, control = workers = [Worker(False), Worker(True), Worker(False)]
+    stock, patched, _ = workers = stock_patched_and_control(__file__)
     print("program   step      stock ms  series/stock  stock/stock")
     for program in PROGRAMS:
         for step in STEPS:
-            times: dict[Worker, list[float]] = {worker: [] for worker in workers}
-            for turn in range(rounds):
-                for worker in workers[turn % 3 :] + workers[: turn % 3]:
-                    times[worker].append(worker.ask(f"{program} {step}"))
+            before, after, again = take_turns(workers, f"{program} {step}", rounds)
             print(
-                f"{program:10}{step:10}{1000 * statistics.median(times[stock]):8.1f}"
-                f"{ratio(times[patched], times[stock]):14.3f}"
-                f"{ratio(times[control], times[stock]):13.3f}"
+                f"{program:10}{step:10}{1000 * statistics.median(before):8.1f}"
+                f"{ratio(after, before):14.3f}"
+                f"{ratio(again, before):13.3f}"
             )
     print(
         f"Peak while saving a 64 MiB weight: {stock.ask('peak'):.1f} MiB on stock, "
         f"{patched.ask('peak'):.1f} MiB with the series"
     )
     for worker in workers:
-        worker.process.communicate()
+        worker.close()
 
 
 def main() -> None:

@@ -16,12 +16,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 from typing import Any
 
-
-ROOT = Path(__file__).resolve().parent.parent
+from benchmark_workers import environment
 
 
 def seconds(step: Callable[[], object]) -> float:
@@ -104,18 +102,16 @@ def time_aoti() -> dict[str, float]:
     return times
 
 
-def measure(python_path: str) -> dict[str, float]:
-    environment = os.environ | {"TORCH_PATCHES": "0", "PYTHONPATH": python_path}
+def measure(variables: dict[str, str]) -> dict[str, float]:
     command = [sys.executable, __file__, "--worker", *sys.argv[1:]]
-    output = subprocess.check_output(command, env=environment, text=True)
+    output = subprocess.check_output(command, env=variables, text=True)
     times: dict[str, float] = json.loads(output.splitlines()[-1])
     return times
 
 
 def compare(rounds: int, unit: str) -> None:
-    command = [sys.executable, "-m", "torch_patches", "build"]
-    overlay = Path(subprocess.check_output(command, cwd=ROOT, text=True).strip()).parent
-    runs = [[measure(path) for path in ("", str(overlay), "")] for _ in range(rounds)]
+    turns = [environment(patched) for patched in (False, True, False)]
+    runs = [list(map(measure, turns)) for _ in range(rounds)]
     print(f"{unit:32}{'series':>10}{'series/stock':>14}{'stock/stock':>13}")
     for name in runs[0][1]:
         line = f"{name:32}{median(series[name] for _, series, _ in runs):10.3f}"

@@ -19,6 +19,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmark_workers import environment
+
 
 FAMILIES = ("act", "stack", "regroup", "tower", "steps")
 MODELS = [
@@ -188,12 +190,8 @@ def report(options: argparse.Namespace) -> None:
 
 
 def run_stages(folder: str) -> None:
-    root = Path(__file__).resolve().parent.parent
-    command = [sys.executable, "-m", "torch_patches", "build"]
-    overlay = subprocess.check_output(command, cwd=root, text=True).strip()
-    common = {**os.environ, "TORCHINDUCTOR_CACHE_DIR": f"{folder}/cache"}
-    stock = {**common, "TORCH_PATCHES": "0", "PYTHONPATH": ""}
-    patched = {**common, "PYTHONPATH": str(Path(overlay).parent)}
+    cache = {"TORCHINDUCTOR_CACHE_DIR": f"{folder}/cache"}
+    stock, patched = environment(False) | cache, environment(True) | cache
     for stage, env in [("stock", stock), ("patched", patched), ("report", stock)]:
         arguments = [*sys.argv[1:], "--stage", stage, "--folder", folder]
         if subprocess.run([sys.executable, __file__, *arguments], env=env).returncode:

@@ -268,6 +268,8 @@ class Writer:
             and self.one_in(12)
             and not self.program.in_cond
             and self.program.sizes == "static"
+            # Functionalization gives any out= tensor the strides of the result.
+            and self.scope[name].is_contiguous()
         ):
             result = self.scope[name]
             out = self.let(f"torch.zeros({tuple(result.shape)}, dtype={result.dtype})")

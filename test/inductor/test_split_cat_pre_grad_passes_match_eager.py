@@ -151,6 +151,23 @@ class TestPreGradPasses(TestCase):
         self.check(MUTATE_CAT, f, (4, 2), fires=0)
         self.check(SPLIT_CAT, cat_is_reshaped, (2, 4), fires=0)
 
+    def test_base_that_needs_grad_is_written_later(self):
+        def f(x):
+            base = x * 2
+            a, b, c = base.split([1, 2, 1])
+            joined = torch.cat([a, a, b, c])
+            base.relu_()
+            return joined
+
+        x = torch.randn(4, 3, requires_grad=True)
+        options = {"normalization_pass": {}, TO_SLICES[0]: {"threshold_to_cat": 2}}
+        counters.clear()
+        with config.patch(pre_grad_fusion_options=options):
+            got = torch.compile(f, backend=pre_grad_passes, fullgraph=True)(x)
+        self.assertEqual(counters["inductor"][TO_SLICES[1]], 1)
+        self.assertEqual(got, f(x))
+        self.assertEqual(*(torch.autograd.grad(y.sum(), x) for y in (got, f(x))))
+
     def test_split_into_one_piece(self):
         def f(x):
             (piece,) = x.split(5)

@@ -66,9 +66,12 @@ def call_before(
 ) -> Node:
     with anchor.graph.inserting_before(anchor):
         node = anchor.graph.call_function(target, args, kwargs)
-    node.meta["example_value"] = target(
-        *map_arg(args, _example), **map_arg(kwargs, _example)
-    )
+    # Example values are as the graph left them. Autograd refuses a piece whose
+    # base was written to later on.
+    with torch.no_grad():
+        node.meta["example_value"] = target(
+            *map_arg(args, _example), **map_arg(kwargs, _example)
+        )
     return node
 
 

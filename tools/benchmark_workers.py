@@ -1,0 +1,57 @@
+"""Processes with and without the series, which a benchmark asks for figures in turns."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def environment(patched: bool) -> dict[str, str]:
+    """The variables of a process on stock torch, or on this checkout's series."""
+    path = ""
+    if patched:
+        command = [sys.executable, "-m", "torch_patches", "build"]
+        root = Path(__file__).resolve().parent.parent
+        overlay = subprocess.check_output(command, cwd=root, text=True).strip()
+        path = str(Path(overlay).parent)
+    return {
+        **os.environ,
+        "TORCH_PATCHES": "0",
+        "PYTHONPATH": path,
+        "PYTHONHASHSEED": "0",
+    }
+
+
+class Worker:
+    """Runs `script --serve`, which answers each line that it reads with a number."""
+
+    def __init__(self, script: str, patched: bool) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, script, "--serve"],
+            env=environment(patched),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def ask(self, request: object) -> float:
+        assert self.process.stdin and self.process.stdout
+        print(request, file=self.process.stdin, flush=True)
+        return float(self.process.stdout.readline())
+
+    def close(self) -> None:
+        self.process.communicate()
+
+
+def stock_patched_and_control(script: str) -> list[Worker]:
+    return [Worker(script, patched) for patched in (False, True, False)]
+
+
+def take_turns(workers: list[Worker], request: str, rounds: int) -> list[list[float]]:
+    """Each worker's answers, with a different worker first in each round."""
+    answers: dict[Worker, list[float]] = {worker: [] for worker in workers}
+    for turn in range(rounds):
+        first = turn % len(workers)
+        for worker in workers[first:] + workers[:first]:
+            answers[worker].append(worker.ask(request))
+    return list(answers.values())
