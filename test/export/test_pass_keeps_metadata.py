@@ -58,6 +58,13 @@ class TestPassKeepsMetadata(TestCase):
         changed = find(ep._transform_do_not_use(InDouble()), aten.exp.default).meta
         self.assertEqual(changed["tensor_meta"].dtype, torch.float64)
 
+    def test_strides_of_a_constant(self):
+        module = Function(lambda x: x * module.column)
+        module.column = torch.ones(4, 3)[:, 1]
+        ep = export(module, (torch.ones(4),))
+        new = ep._transform_do_not_use(Pass())
+        self.assertEqual(next(iter(new.graph.nodes)).meta["val"].stride(), (3,))
+
     def test_subgraph_meta(self):
         module = Function(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)))
         ep = export(module, (torch.ones(4),))

@@ -268,6 +268,8 @@ class Writer:
             and self.one_in(12)
             and not self.program.in_cond
             and self.program.sizes == "static"
+            # Dynamo cannot tell whether out= has the right size, if that is data.
+            and not any("tolist" in line for line in self.program.body)
             # Functionalization gives any out= tensor the strides of the result.
             and self.scope[name].is_contiguous()
         ):

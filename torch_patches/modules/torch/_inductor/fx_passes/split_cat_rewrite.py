@@ -15,7 +15,7 @@ from torch._prims_common import suggest_memory_format
 from torch.fx import map_arg, Node
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
-from ..pattern_matcher import get_arg_value, get_mutation_region_id
+from ..pattern_matcher import get_arg_value, get_mutation_region_id, PatternMatcherPass
 from . import group_batch_fusion
 
 
@@ -31,6 +31,14 @@ _IN_PLACE_VIEWS = (
     "transpose_",
     "unsqueeze_",
 )
+
+
+class PreGradPatternPass(PatternMatcherPass):
+    def apply(self, gm: torch.fx.GraphModule | torch.fx.Graph) -> int:
+        # Example values are as the graph left them, and autograd refuses to compute
+        # with a piece whose base was written to later on.
+        with torch.no_grad():
+            return super().apply(gm)
 
 
 def _is_reshaped_in_place(node: Node) -> bool:
@@ -66,12 +74,9 @@ def call_before(
 ) -> Node:
     with anchor.graph.inserting_before(anchor):
         node = anchor.graph.call_function(target, args, kwargs)
-    # Example values are as the graph left them. Autograd refuses a piece whose
-    # base was written to later on.
-    with torch.no_grad():
-        node.meta["example_value"] = target(
-            *map_arg(args, _example), **map_arg(kwargs, _example)
-        )
+    node.meta["example_value"] = target(
+        *map_arg(args, _example), **map_arg(kwargs, _example)
+    )
     return node
 
 

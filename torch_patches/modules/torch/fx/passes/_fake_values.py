@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch._C._functorch import is_functorch_wrapped_tensor
 from torch._library.fake_class_registry import has_fake_class, maybe_to_fake_obj
+from torch._prims_common import clone_preserve_strides
 from torch._subclasses.fake_tensor import (
     FakeTensorMode,
     is_fake,
@@ -41,7 +42,9 @@ def snapshot_fake(tensor: torch.Tensor) -> torch.Tensor:
 def fake_constant(mode: Any, tensor: torch.Tensor) -> torch.Tensor:
     """A fake tensor that knows the value of ``tensor``, from a copy of its own."""
     with unset_fake_temporarily(), torch._C._DisableFuncTorch():
-        value = tensor.detach().clone()
+        value = tensor.detach()
+        is_plain = value.layout is torch.strided and not value.is_quantized
+        value = clone_preserve_strides(value) if is_plain else value.clone()
     return mode.fake_tensor_converter.from_real_tensor(mode, value, make_constant=True)
 
 
