@@ -34,6 +34,8 @@ REFUSALS = [
     ("fake|symbolic", r"self\.buffer\.data =", "Cannot trace an assignment"),
     ("", r"\] \+= 7", "mutated both through a tensor"),
     ("", r"new_tensor\(a", "mutated through another tensor"),
+    # Non-strict export makes a carry's size symbolic, and this body fixes it at 3.
+    ("export", r"while_loop.*\[\[1, 1, 0", "carried_inputs to have same metadata"),
     # What Dynamo does not trace
     ("strict", r"\.data =", "Failed to mutate tensor data attribute"),
     ("strict", "frombuffer", "function marked as skipped"),
