@@ -38,6 +38,7 @@ REFUSALS = [
     ("export", r"while_loop.*\[\[1, 1, 0", "carried_inputs to have same metadata"),
     # What Dynamo does not trace
     ("strict", r"\.data =", "Failed to mutate tensor data attribute"),
+    ("strict decomposed", r"\.data =", "Encountered a set_ on a graph input"),
     ("strict", "frombuffer", "function marked as skipped"),
     ("strict", r"x\[\[x\.shape", "Constraints violated"),
 ]
@@ -113,7 +114,7 @@ class TestConstantsFuzz(TestCase):
         model, eager = program.model(), program.model()
         try:
             traced = TRACERS[tracer](model)
-        except RuntimeError as error:
+        except (AssertionError, RuntimeError) as error:
             if not is_expected_refusal(tracer, program, error):
                 raise
             traced = None
