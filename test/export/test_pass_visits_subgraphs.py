@@ -64,8 +64,10 @@ class TestPassVisitsSubgraphs(TestCase):
     @parametrize("name", BODIES)
     def test_body(self, name):
         x = torch.randn(4, 4)
+        # Non-strict export also records vmap calls for it, which a pass may refuse.
+        strict = name == "flex_attention"
         sin, tanh = (
-            export(Function(lambda x, f=f: BODIES[name](f, x)), (x,))
+            export(Function(lambda x, f=f: BODIES[name](f, x)), (x,), strict=strict)
             for f in (torch.sin, torch.tanh)
         )
         before = sin.module()(x)
