@@ -6,7 +6,11 @@ from torch._higher_order_ops.map import map as map_rows
 from torch._higher_order_ops.scan import scan
 from torch._higher_order_ops.while_loop import while_loop
 from torch.export import export
-from torch.nn.attention.flex_attention import flex_attention
+from torch.nn.attention.flex_attention import (
+    create_block_mask,
+    flex_attention,
+    noop_mask,
+)
 from torch.testing._internal.common_utils import (
     instantiate_parametrized_tests,
     parametrize,
@@ -42,9 +46,13 @@ def branch(f, x):
     return torch.cond(x.sum() > 0, lambda v: f(v), lambda v: -f(v), (x,))
 
 
+# Made ahead, as its vmap calls are not what this file is about.
+MASK = create_block_mask(noop_mask, 1, 1, 4, 4, device="cpu")
+
+
 def attention(f, x):
     query = x.repeat(1, 4)[None, None]
-    return flex_attention(query, query, query, lambda score, *_: f(score))
+    return flex_attention(query, query, query, lambda score, *_: f(score), MASK)
 
 
 BODIES = {
@@ -64,10 +72,8 @@ class TestPassVisitsSubgraphs(TestCase):
     @parametrize("name", BODIES)
     def test_body(self, name):
         x = torch.randn(4, 4)
-        # Non-strict export also records vmap calls for it, which a pass may refuse.
-        strict = name == "flex_attention"
         sin, tanh = (
-            export(Function(lambda x, f=f: BODIES[name](f, x)), (x,), strict=strict)
+            export(Function(lambda x, f=f: BODIES[name](f, x)), (x,))
             for f in (torch.sin, torch.tanh)
         )
         before = sin.module()(x)
