@@ -58,9 +58,7 @@ def attention(f, x):
 BODIES = {
     "autocast": lambda f, x: torch.autocast("cpu")(f)(x),
     "flex_attention": attention,
-    "nested": torch.autocast("cpu")(
-        lambda f, x: map_rows(lambda row: branch(f, row), x)
-    ),
+    "nested": lambda f, x: map_rows(lambda row: branch(f, row), x),
     "no_grad": lambda f, x: torch.no_grad()(lambda v: f(v[v > 0]))(x) + 1,
     "scan": lambda f, x: scan(lambda c, v: (c + v, f(c)), torch.zeros(4), x),
     "while_loop": loop,
