@@ -7,8 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import torch
 from torch.export import Dim, export
+
+
+NOT_STOCK = 77
 
 
 class Model(torch.nn.Module):
@@ -68,13 +73,15 @@ def test_both_ways(tmp_path):
     save_programs(ours)
     environment = {**os.environ, "TORCH_PATCHES": "0"}
     environment.pop("PYTHONPATH", None)
-    subprocess.run(
-        [sys.executable, __file__, ours, theirs], env=environment, check=True
-    )
+    done = subprocess.run([sys.executable, __file__, ours, theirs], env=environment)
+    if done.returncode == NOT_STOCK:
+        pytest.skip("this torch is patched in place, so there is no stock one")
+    assert done.returncode == 0
     check_programs(theirs)
 
 
 if __name__ == "__main__":
-    assert is_stock(), torch.__file__
+    if not is_stock():
+        sys.exit(NOT_STOCK)
     check_programs(Path(sys.argv[1]))
     save_programs(Path(sys.argv[2]))
