@@ -80,6 +80,21 @@ class TestCatConsumerBypass(TestCase):
         w = torch.randn(128, 3).double()
         self.check(lambda a, b: torch.cat([a.t(), b.t()]) @ w, *wide_pair(), mm=2)
 
+    def test_batched_matmul_operator(self):
+        def f(a, b, w):
+            return torch.cat([a, b], -1) @ w
+
+        for batch in [(2,), (2, 4)]:
+            a, b = (t.view(*batch, -1, t.shape[1]) for t in wide_pair())
+            w = torch.randn(*batch, 500, 3).double()
+            self.check(f, a, b, w, cat=0, bmm=1, baddbmm=1)
+
+    def test_broadcast_cat_is_kept(self):
+        def f(a, b):
+            return torch.cat([a, b], 1).expand(3, 5).sum(0)
+
+        self.check(f, torch.randn(1, 2), torch.randn(1, 3), sum=1)
+
     def test_reductions(self):
         def f(a, b):
             return [
@@ -123,7 +138,7 @@ class TestCatConsumerBypass(TestCase):
     def test_dot_interaction(self, device):
         def f(dense, sparse):
             features = torch.stack([dense, *sparse.split(16, 1)], 1)
-            return torch.bmm(features, dense.unsqueeze(2))
+            return features @ dense.unsqueeze(2)
 
         args = torch.randn(4, 16, device=device), torch.randn(4, 320, device=device)
         counters.clear()

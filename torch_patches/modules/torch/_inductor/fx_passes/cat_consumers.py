@@ -30,6 +30,7 @@ from .split_cat_pieces import (
     numel_hint,
     PieceFinder,
     replace_and_erase,
+    size_key,
     val,
 )
 
@@ -60,11 +61,12 @@ class _Joined(NamedTuple):
     inputs: list[Node]
     dim: int
     widths: list[int]
+    reshape: Node | None = None
 
     def parts(self, emit: Emitter) -> list[Node]:
-        if self.node.target is aten.cat.default:
+        if self.reshape is None:
             return self.inputs
-        sizes: Any = self.node.args[1]
+        sizes: Any = self.reshape.args[1]
         before, after = sizes[: self.dim], sizes[self.dim + 1 :]
         return [
             emit.reshape(node, [*before, width, *after])
@@ -79,8 +81,23 @@ def _only_user(node: Node) -> Node | None:
     return next(iter(node.users)) if len(node.users) == 1 else None
 
 
+def _follow_reshapes(node: Node) -> tuple[Node, Node | None]:
+    """The end of the views that only regroup `node`, and the last reshape of them."""
+    reshape = None
+    while (user := _only_user(node)) is not None and val(user) is not None:
+        if user.target is aten.reshape.default:
+            reshape = user
+        elif user.target is not aten.expand.default:
+            break
+        # matmul expands its operands even if there is nothing to broadcast.
+        elif size_key(val(user).shape) != size_key(val(node).shape):
+            break
+        node = user
+    return node, reshape
+
+
 def _read_joined(cat: Node) -> _Joined | None:
-    """Describe `cat`, or the reshape after it if that keeps the inputs apart."""
+    """Describe `cat`, or the reshapes after it if they keep the inputs apart."""
     if (args := cat_args(cat)) is None or free_unbacked_symbols(val(cat).shape):
         return None
     inputs, dim = args
@@ -89,18 +106,18 @@ def _read_joined(cat: Node) -> _Joined | None:
         return None
     if any(val(node).dtype != val(cat).dtype for node in inputs):
         return None
-    user = _only_user(cat)
-    if user is None or user.target is not aten.reshape.default or val(user) is None:
-        return _Joined(cat, inputs, dim, widths)
+    end, reshape = _follow_reshapes(cat)
+    if reshape is None:
+        return _Joined(end, inputs, dim, widths)
 
-    outer, shape = math.prod(val(cat).shape[:dim]), val(user).shape
+    outer, shape = math.prod(val(cat).shape[:dim]), val(end).shape
     for new_dim, size in enumerate(shape):
         if isinstance(size, int) and statically_known_true(
             math.prod(shape[:new_dim]) == outer
         ):
             if all(width * size % sum(widths) == 0 for width in widths):
                 scaled = [width * size // sum(widths) for width in widths]
-                return _Joined(user, inputs, new_dim, scaled)
+                return _Joined(end, inputs, new_dim, scaled, reshape)
     return None
 
 
