@@ -233,6 +233,14 @@ class TestRewrites(TestCase):
 
         self.check(f, torch.randn(5, 3), torch.randn(3), tanh=5)
 
+    def test_few_pieces_stay_apart_for_a_convolution(self):
+        def f(x, weight):
+            a, b = x.sin().chunk(2, 1)
+            return torch.cat([a, b, torch.conv2d(b, weight)], 1)
+
+        self.check(f, torch.randn(1, 4, 3, 3), torch.randn(2, 2, 1, 1), cat=1)
+        self.assertEqual(counters["inductor"]["scmerge_split_sections_removed"], 0)
+
     def test_large_chunks_are_left_chunked(self):
         def f(x, w):
             return torch.cat([(chunk @ w).amax(1) for chunk in x.chunk(4)])

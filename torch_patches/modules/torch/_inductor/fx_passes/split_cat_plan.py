@@ -281,6 +281,11 @@ def _pays(plan: Plan) -> bool:
     ops = [lanes[0] for lanes in plan.of_kind(Kind.OP)]
     gathered = [numel_hint(val(lanes[0])) for lanes in plan.of_kind(Kind.GATHER)]
     is_few = len(plan.lanes) < _MIN_LANES
+    users = (user.target for lane in plan.lanes for user in lane.users)
+    if is_few and not ops and aten.convolution.default in users:
+        # Merging writes out the base, so the convolution would get a strided
+        # view of it, and copy that more slowly than a fused kernel does.
+        return False
     if not any(op.target in MATMULS + REDUCTIONS for op in ops):
         # Pointwise lanes fuse into one loop each, and a gather takes as many.
         return not gathered and not (is_few and plan.of_kind(Kind.WEIGHTS))
