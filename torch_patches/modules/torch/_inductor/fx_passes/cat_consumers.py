@@ -85,12 +85,12 @@ def _follow_reshapes(node: Node) -> tuple[Node, Node | None]:
     """The end of the views that only regroup `node`, and the last reshape of them."""
     reshape = None
     while (user := _only_user(node)) is not None and val(user) is not None:
+        keeps_shape = user.target is aten.expand.default and (
+            size_key(val(user).shape) == size_key(val(node).shape)
+        )
         if user.target is aten.reshape.default:
             reshape = user
-        elif user.target is not aten.expand.default:
-            break
-        # matmul expands its operands even if there is nothing to broadcast.
-        elif size_key(val(user).shape) != size_key(val(node).shape):
+        elif not keeps_shape:  # matmul expands even if nothing broadcasts
             break
         node = user
     return node, reshape
