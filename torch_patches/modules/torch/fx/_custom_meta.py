@@ -54,8 +54,10 @@ class TagCopier:
                 entries[key] = item
             return entries
         if kind is list:
-            items = memo[id(value)] = []
-            items += [self._copy(item, owner, memo) for item in value]
+            items = memo[id(value)] = value.copy()
+            for index, item in enumerate(value):
+                if type(item) not in _STATELESS:
+                    items[index] = self._copy(item, owner, memo)
             return items
         if kind is tuple:
             return tuple(self._copy(item, owner, memo) for item in value)
