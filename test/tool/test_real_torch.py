@@ -129,7 +129,8 @@ def test_an_exported_test_runs_as_a_script_without_this_package(tmp_path, fork, 
     shutil.rmtree(fork / "torch")
     write_shadow(fork, stock, files)
     test = f"test/export/test_{name}.py"
-    done = run_python(test, cwd=fork, TORCH_PATCHES="0", PYTHONPATH=str(fork))
+    # With CI set, run_tests writes XML reports, with a package that only PyTorch's CI has.
+    done = run_python(test, cwd=fork, TORCH_PATCHES="0", PYTHONPATH=str(fork), CI="")
     assert done.stderr.rstrip().endswith("OK")
 
 
