@@ -17,7 +17,15 @@ import torch.nn.functional as F
 
 BATCH = 7  # only dim 0 has this size, so that it can be made dynamic
 DTYPES = [torch.float32] * 8 + [torch.float64, torch.int8, torch.int64, torch.bool]
-SCOPE = {"torch": torch, "F": F}
+
+
+@torch.library.custom_op("split_cat_programs::offset", mutates_args=())
+def storage_offset(x: torch.Tensor) -> torch.Tensor:
+    return torch.tensor(x.storage_offset())
+
+
+storage_offset.register_fake(lambda x: torch.empty((), dtype=torch.int64))
+SCOPE = {"torch": torch, "F": F, "storage_offset": storage_offset}
 
 
 @dataclasses.dataclass
@@ -83,8 +91,9 @@ class Program:
 
 
 class Writer:
-    def __init__(self, random, program, per_piece_ops):
+    def __init__(self, random, program, per_piece_ops, sees_offsets):
         self.random = random
+        self.sees_offsets = sees_offsets
         self.program = program
         self.per_piece_ops = per_piece_ops
         self.scope = dict(SCOPE, self=torch.nn.Module())
@@ -285,7 +294,10 @@ class Writer:
         how = self.pick(
             ["none"] * 4
             + ["view", "reduce", "reduce", "matmul", "matmul", "scale", "put"]
+            + ["offset"] * self.sees_offsets
         )
+        if how == "offset" and not self.program.grad:
+            return self.let(f"storage_offset({name})")
         if how == "view" and tensor.is_contiguous():
             return self.let(f"{name}.view({name}.shape[0], -1)")
         if how == "reduce":
@@ -343,9 +355,11 @@ class Writer:
 
 
 @st.composite
-def programs(draw, per_piece_ops=(0, 0, 1, 2), grad=True):
+def programs(draw, per_piece_ops=(0, 0, 1, 2), grad=True, sees_offsets=False):
     program = Program()
-    writer = Writer(draw(st.randoms(use_true_random=True)), program, per_piece_ops)
+    writer = Writer(
+        draw(st.randoms(use_true_random=True)), program, per_piece_ops, sees_offsets
+    )
     program.grad = grad and writer.one_in(10)
     program.sizes = writer.pick(["static"] * 21 + ["batch", "batch", "all"])
     program.in_cond = writer.one_in(50) and not program.grad

@@ -36,7 +36,8 @@ class TestPrecomputedConstants(TestCase):
         cls.addClassCleanup(folder.cleanup)
         model, cls.x = Model(), torch.randn(5, 9)
         cls.state = {name: t.clone() for name, t in model.state_dict().items()}
-        with config.patch(post_grad_custom_post_pass=mark_cats):
+        options = {"aot_inductor.precompute_constants": True}
+        with config.patch(options | {"post_grad_custom_post_pass": mark_cats}):
             cls.package = torch._inductor.aoti_compile_and_package(
                 torch.export.export(model, (cls.x,)),
                 package_path=f"{folder.name}/model.pt2",
@@ -69,6 +70,9 @@ class TestPrecomputedConstants(TestCase):
         self.model = Model()
         self.compiled.load_constants(self.model.state_dict(), check_full_update=True)
         self.assertSameResult()
+
+    def test_off_by_default(self):
+        self.assertFalse(config.aot_inductor.precompute_constants)
 
     def test_writes_to_user_managed_constants_are_seen(self):
         self.compiled.load_constants(

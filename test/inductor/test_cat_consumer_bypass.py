@@ -1,7 +1,6 @@
 # Owner(s): ["module: inductor"]
 import collections
 import itertools
-import unittest
 
 import torch
 import torch.nn.functional as F
@@ -9,19 +8,9 @@ from torch._dynamo.utils import counters
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._inductor import compile_fx, config, metrics
 from torch._inductor.virtualized import V
-from torch.testing._internal.common_utils import (
-    instantiate_parametrized_tests,
-    parametrize,
-    run_tests,
-    subtest,
-    TestCase,
-)
-from torch.utils._triton import has_triton
-
-
-needs_cuda = unittest.skipUnless(
-    torch.cuda.is_available() and has_triton(), "needs a CUDA GPU and Triton"
-)
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing._internal.common_utils import run_tests, TestCase
 
 
 def rewritten(f, *args, dynamic=False):
@@ -56,7 +45,6 @@ def wide_pair(dtype=torch.float64):
     return torch.randn(128, 200, dtype=dtype), torch.randn(128, 300, dtype=dtype)
 
 
-@instantiate_parametrized_tests
 class TestCatConsumerBypass(TestCase):
     def check(self, f, *args, **expected_ops):
         got, ops = rewritten(f, *args)
@@ -108,10 +96,44 @@ class TestCatConsumerBypass(TestCase):
         cases = list(itertools.product(names, [0], [False]))
         self.check(f, torch.randn(2, 3, 4), torch.randn(2, 5, 4), cat=4, sum=2)
 
-    def test_half_precision_sum_is_rounded_once(self):
+    def test_half_precision_is_rounded_at_the_cat(self):
         a = torch.tensor([[2048.0, 1.0]], dtype=torch.float16)
-        b = torch.tensor([[-2048.0]], dtype=torch.float16)
-        self.check(lambda a, b: torch.cat([a, b], 1).sum(1), a, b, cat=0)
+        self.check(lambda a, b: torch.cat([a + 1, b], 1).sum(1), a, -a, cat=1)
+
+    def test_switches(self):
+        def f(a, b):
+            return torch.cat([a, b], 1).sum(1)
+
+        for bypass, simplify, cats in [
+            (False, True, 1),
+            (None, False, 1),
+            (True, False, 0),
+        ]:
+            with config.patch(
+                cat_consumer_bypass=bypass, split_cat_simplification=simplify
+            ):
+                self.check(f, torch.randn(2, 3), torch.randn(2, 4), cat=cats)
+
+    def test_only_on_cpu(self):
+        from torch._inductor.fx_passes.cat_consumers import bypass_cats
+
+        for device, cats in [("cpu", 0), ("cuda", 1)]:
+            with FakeTensorMode():
+                parts = [torch.empty(4, width, device=device) for width in (8, 9)]
+                graph = make_fx(lambda parts: torch.cat(parts, 1).amax(1))(parts).graph
+            bypass_cats(graph)
+            found = graph.find_nodes(
+                op="call_function", target=torch.ops.aten.cat.default
+            )
+            self.assertEqual(len(found), cats)
+
+    def test_matmul_is_cut_up_only_if_that_pays_at_every_size(self):
+        (a, b), w = wide_pair(), torch.randn(500, 4).double()
+        for smallest, cats in [(2, 1), (100, 0)]:
+            for tensor in (a, b):
+                torch._dynamo.mark_dynamic(tensor, 0, min=smallest, max=1000)
+            self.check(lambda a, b: torch.cat([a, b], 1) @ w, a, b, cat=cats)
+            a, b = a.clone(), b.clone()
 
     def test_left_alone(self):
         def f(a, b, w):
@@ -127,20 +149,13 @@ class TestCatConsumerBypass(TestCase):
         self.check(f, a, b, w.repeat(1, 200), cat=1)
         self.check(f, a.bfloat16(), b.bfloat16(), w.bfloat16(), cat=1)
 
-    @parametrize(
-        "device",
-        [
-            subtest("cpu", name="cpu"),
-            subtest("cuda", name="cuda", decorators=[needs_cuda]),
-        ],
-    )
     @config.patch(fx_graph_cache=False)
-    def test_dot_interaction(self, device):
+    def test_dot_interaction(self):
         def f(dense, sparse):
             features = torch.stack([dense, *sparse.split(16, 1)], 1)
             return features @ dense.unsqueeze(2)
 
-        args = torch.randn(4, 16, device=device), torch.randn(4, 320, device=device)
+        args = torch.randn(4, 16), torch.randn(4, 320)
         counters.clear()
         metrics.reset()
         self.assertEqual(torch.compile(f)(*args), f(*args))

@@ -137,6 +137,18 @@ class TestAtenPasses(TestCase):
             self.assertEqual(gm(x), f(x))
             self.assertEqual(counters["inductor"]["unbind_stack_aten_pass"], fires)
 
+    def test_unbind_stack_between_batch_fusions(self):
+        def f(x):
+            pieces = [p.tanh() for p in x.split(2, 1)]
+            return [p.sigmoid() for p in pieces]
+
+        names = ("batch_aten_tanh", "batch_aten_sigmoid", "unbind_stack_aten_pass")
+        options, x = {name: {} for name in names}, torch.randn(3, 12)
+        counters.clear()
+        with config.patch(post_grad_fusion_options=options, fx_graph_cache=False):
+            self.assertEqual(torch.compile(f, backend=backend)(x), f(x))
+        self.assertEqual([counters["inductor"][name] for name in names], [1, 1, 1])
+
 
 if __name__ == "__main__":
     run_tests()

@@ -248,14 +248,19 @@ class TestSplitCatFuzz(TestCase):
     def check_exported(self, program, passes, compiler=with_export):
         assume(runs_in_eager(program))
         module = program.module()
-        with config.patch(pre_grad_fusion_options=passes):
+        precompute = {"aot_inductor.precompute_constants": True}
+        with config.patch(precompute | {"pre_grad_fusion_options": passes}):
             self.check(program, module, compiler(program, module))
 
     def assertFired(self, *names):
         self.assertEqual([name for name in names if not counters["inductor"][name]], [])
 
     def test_default_and_aten_passes(self):
-        @fuzz(EXAMPLES, programs(), options("normalization_aten_pass", ATEN_PASSES))
+        @fuzz(
+            EXAMPLES,
+            programs(sees_offsets=True),
+            options("normalization_aten_pass", ATEN_PASSES),
+        )
         def run(program, passes):
             self.check_post_grad(program, passes)
 

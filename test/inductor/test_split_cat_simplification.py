@@ -46,6 +46,39 @@ class Towers(nn.Module):
         return torch.cat([tower(p) for tower, p in zip(self.towers, pieces)], -1)
 
 
+class Rewritten(BaseException):
+    """Leaves AOTInductor before it generates code."""
+
+
+def precomputed_shapes(model, *args):
+    def stop(gm, inputs, **kwargs):
+        compile_fx.view_to_reshape(gm)
+        with V.set_fake_mode(compile_fx.fake_tensor_prop(gm, inputs)):
+            compile_fx._recursive_post_grad_passes(gm, True)
+        raise Rewritten(
+            [n.meta["val"].shape for n in gm.graph.nodes if is_precomputed(n)]
+        )
+
+    from torch._inductor.precomputed_constants import is_precomputed
+
+    module = torch.export.export(model.requires_grad_(False), args).module()
+    options = {"aot_inductor.precompute_constants": True}
+    try:
+        compile_fx.compile_fx_aot(module, list(args), stop, options)
+    except Rewritten as rewritten:
+        return rewritten.args[0]
+
+
+@torch.library.custom_op(
+    "test_split_cat::placement", mutates_args=(), tags=[torch.Tag.flexible_layout]
+)
+def placement(x: torch.Tensor) -> torch.Tensor:
+    return torch.tensor([x.storage_offset(), *x.stride()])
+
+
+placement.register_fake(lambda x: torch.empty(1 + x.ndim, dtype=torch.int64))
+
+
 def scmerge(*names):
     return [counters["inductor"][f"scmerge_{name}"] for name in names]
 
@@ -80,10 +113,9 @@ def rewritten(f, *args, dynamic=False):
 
 @instantiate_parametrized_tests
 class TestAOTInductor(TestCase):
-    def compile(self, model, *args, dynamic_shapes=None):
+    def compile(self, model, *args):
         counters.clear()
-        metrics.reset()
-        program = torch.export.export(model, args, dynamic_shapes=dynamic_shapes)
+        program = torch.export.export(model, args)
         with tempfile.TemporaryDirectory() as folder:
             path = torch._inductor.aoti_compile_and_package(
                 program, package_path=f"{folder}/model.pt2"
@@ -101,26 +133,6 @@ class TestAOTInductor(TestCase):
         self.assertEqual(
             scmerge("split_removed", "cat_removed", "split_sections_removed"), [1, 1, 1]
         )
-
-    @on_each_device
-    def test_towers_with_a_dynamic_batch_and_new_weights(self, device):
-        model, x = Towers(12).to(device), torch.randn(5, 12 * 16, device=device)
-        compiled = self.compile(
-            model, x, dynamic_shapes=[{0: torch.export.Dim("batch")}]
-        )
-        self.assertEqual(scmerge("matmuls_batched", "cat_removed"), [12, 1])
-        # Stacking the weights on each call would take 48 more.
-        self.assertLessEqual(metrics.generated_kernel_count, 10)
-        for rows in (1, 5, 33):
-            x = torch.randn(rows, 12 * 16, device=device)
-            self.assertEqual(compiled(x), model(x))
-
-        model = Towers(12).to(device)
-        self.assertEqual(
-            sorted(compiled.get_constant_fqns()), sorted(model.state_dict())
-        )
-        compiled.load_constants(model.state_dict(), check_full_update=True)
-        self.assertEqual(compiled(x), model(x))
 
 
 @instantiate_parametrized_tests
@@ -194,6 +206,9 @@ class TestRewrites(TestCase):
     def test_towers_under_torch_compile(self):
         self.check(Towers(6), torch.randn(2, 3, 96), bmm=1, addmm=0, var_mean=1)
 
+    def test_outer_products_need_no_matmul(self):
+        self.check(Towers(4, width=1), torch.randn(3, 4), bmm=0, addmm=0)
+
     def test_linear_with_one_weight(self):
         linear = nn.Linear(4, 5)
         self.check(
@@ -246,6 +261,94 @@ class TestRewrites(TestCase):
             return torch.cat([(chunk @ w).amax(1) for chunk in x.chunk(4)])
 
         self.check(f, torch.randn(4 * 300, 2), torch.randn(2, 300), mm=4)
+
+    def test_limits_hold_for_the_largest_size(self):
+        w = torch.randn(2, 300)
+
+        def f(x):
+            return torch.stack([(p @ w).amax(1) for p in x.split(2, 1)])
+
+        for bounds, matmuls in [
+            ({}, 4),
+            ({"min": 2, "max": 4096}, 4),
+            ({"min": 2, "max": 64}, 1),
+        ]:
+            x = torch.randn(3, 8)
+            torch._dynamo.mark_dynamic(x, 0, **bounds)
+            self.check(f, x, mm=matmuls)
+
+    def test_many_small_chunks_are_left_chunked(self):
+        def f(x, w):
+            return torch.cat([(chunk @ w).amax(1) for chunk in x.chunk(20)])
+
+        self.check(f, torch.randn(20 * 256, 2), torch.randn(2, 256), mm=20)
+
+    def test_large_pieces_are_copied_once(self):
+        def among_others(x, y):
+            return torch.cat([y, *(p.sin() for p in x.split(100, 1))])
+
+        x = torch.randn(100, 400)
+        self.check(among_others, x, x[:, :100].clone(), sin=4, clone=0)
+        self.check(lambda x: torch.cat(x.split(100, 1)), x, cat=0, clone=1)
+
+    def test_custom_op_sees_the_offset_and_strides_of_the_cat(self):
+        def f(x):
+            return [placement(torch.cat(t.split(2)[1:])) for t in (x, x.t())]
+
+        x = torch.randn(6, 6)
+        self.assertEqual(torch.compile(f)(x), f(x))
+
+    def test_conjugate_and_negative_bits(self):
+        def f(x):
+            return torch.cat(x.split(2)[1:])
+
+        z = torch.randn(6, dtype=torch.cfloat)
+        for x in (z, z.conj(), z.conj().imag):
+            got = self.check(f, x, cat=1)
+            self.assertFalse(got.is_conj() or got.is_neg())
+
+    def test_half_precision_is_rounded_at_the_cat(self):
+        def f(x):
+            return torch.cat([p + 1 for p in x.split(2)]) - x
+
+        x = torch.full((8,), 2048.0, dtype=torch.float16)
+        self.assertEqual(torch.compile(f)(x), f(x), atol=0, rtol=0)
+        self.check(lambda x: torch.cat([p + 1 for p in x.split(2)]), x, cat=0)
+
+    def test_half_precision_bias_is_added_before_rounding(self):
+        def f(x, w, biases):
+            return torch.stack([torch.addmm(b, p, w) for p, b in zip(x, biases)])
+
+        x = torch.tensor([256.0, 1.0]).repeat(4, 3, 1).bfloat16()
+        biases = torch.full((4, 2), -256.0).bfloat16()
+        self.check(f, x, torch.ones(2, 2).bfloat16(), biases, baddbmm=1, add=0)
+
+    def test_weights_are_gathered_once_and_only_if_small(self):
+        def f(h, weights):
+            for _ in range(3):
+                h = torch.stack([h @ w for w in weights]).tanh().mean(0)
+            return h
+
+        self.check(
+            f, torch.randn(2, 8), list(map(torch.randn, [(8, 8)] * 4)), cat=1, bmm=3
+        )
+        self.check(
+            f, torch.randn(2, 80), [torch.randn(80, 80) / 9 for _ in range(4)], bmm=0
+        )
+
+    def test_precomputed_stacks_are_one_copy_of_each_weight(self):
+        class Gates(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.gates = nn.ParameterList(torch.randn(16) for _ in range(4))
+
+            def forward(self, x):
+                return [
+                    torch.stack([x * gate.expand(x.shape) for gate in gates])
+                    for gates in (self.gates, self.gates, self.gates[::-1])
+                ]
+
+        self.assertEqual(precomputed_shapes(Gates(), torch.randn(500, 16)), [(64,)])
 
     def test_work_is_linear_in_the_pieces(self):
         from torch._inductor.fx_passes.split_cat_simplify import simplify_split_cat

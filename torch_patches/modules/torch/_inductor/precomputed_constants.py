@@ -5,6 +5,10 @@ A post-grad pass marks a node with `precompute`. It then goes into the constant
 graph of runtime constant folding, which the runtime runs before the first call
 and again after each update of the constants. Unlike
 `aot_inductor.use_runtime_constant_folding`, this folds nothing else.
+
+The runtime cannot be left to hold the results: the single-model C API never folds,
+and freeing a buffer leaves null handles for folded constants, which the next update
+reads. So the model keeps them, in its constant map, under keys that it alone knows.
 """
 
 import torch
@@ -13,25 +17,28 @@ from torch.utils._ordered_set import OrderedSet
 
 from . import config
 from .constant_folding import replace_node_with_constant
+from .utils import IndentedBuffer
 from .virtualized import V
 
 
 __all__ = [
     "can_precompute",
+    "codegen_keep_precomputed",
+    "codegen_precompute_if_missing",
     "has_precomputed_nodes",
     "is_precomputed",
     "precompute",
-    "PRECOMPUTED_PREFIX",
     "split_precomputed_gm",
 ]
 
-PRECOMPUTED_PREFIX = "_FOLDED_CONST_precomputed_"
+# Part of the package format: AOTICompiledModel knows these constants by it.
+_PREFIX = "_FOLDED_CONST_precomputed_"
 _META_KEY = "precompute"
 
 
 def can_precompute(device: torch.device) -> bool:
     aoti = config.aot_inductor
-    # These run the model without the container that folds constants.
+    # These have no constant graph, or leave its use to other code.
     is_bare = aoti.allow_stack_allocation or aoti.package_cpp_only or config.fx_wrapper
     # The C++ GEMM templates replace constants with packed copies.
     packs = device.type == "cpu" and (config.max_autotune or config.max_autotune_gemm)
@@ -76,7 +83,7 @@ def split_precomputed_gm(gm: GraphModule) -> tuple[GraphModule, dict[str, int]]:
 
     with torch.utils._python_dispatch._disable_current_modes(), torch.no_grad():
         values = const_gm()
-    output_index = {f"{PRECOMPUTED_PREFIX}{i}": i for i in range(len(marked))}
+    output_index = {f"{_PREFIX}{i}": i for i in range(len(marked))}
     for node, value, name in zip(marked, values, output_index):
         replace_node_with_constant(gm, node, value, name)
     for node in reversed(copies):
@@ -84,3 +91,23 @@ def split_precomputed_gm(gm: GraphModule) -> tuple[GraphModule, dict[str, int]]:
             gm.graph.erase_node(node)
     gm.recompile()
     return const_gm, output_index
+
+
+def codegen_keep_precomputed(code: IndentedBuffer) -> None:
+    """For the end of `const_run_impl`: take the results back from the runtime."""
+    for index, name in enumerate(V.graph.constants):
+        if name.startswith(_PREFIX):
+            code.splice(f"""
+                {{
+                    auto handle = folded_constants_map.extract("{name}").mapped();
+                    constants_map_->insert_or_assign("kept{name}", RAIIAtenTensorHandle(handle));
+                    constants_->at({index}) = ConstantHandle(handle);
+                }}
+                """)
+
+
+def codegen_precompute_if_missing() -> str:
+    """For the start of `run_impl`, which the single-model C API calls directly."""
+    if f"{_PREFIX}0" not in V.graph.folded_constants:
+        return ""
+    return f'if (!constants_map_->count("kept{_PREFIX}0")) const_run_impl(stream, proxy_executor, true);'

@@ -4,6 +4,9 @@ Feeds the inputs of a cat straight to the matmul or reduction that is its only u
     cat([a, b], 1) @ w      ->  a @ w[:k] + b @ w[k:]
     cat([a, b], 0) @ w      ->  cat([a @ w, b @ w], 0)
     cat([a, b], 1).sum(1)   ->  a.sum(1) + b.sum(1)
+
+Only on CPU, where the loops over the parts cost no launches, and only in float32
+and float64: a narrower dtype would be rounded at other places than in eager.
 """
 
 import functools
@@ -14,20 +17,19 @@ from typing import Any, NamedTuple
 
 import torch
 from torch._dynamo.utils import counters
-from torch._prims_common import get_computation_dtype
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import (
     free_unbacked_symbols,
     statically_known_true,
 )
 
+from .. import config
 from ..pattern_matcher import get_arg_value, get_mutation_region_id
 from ..precomputed_constants import is_precomputed
 from .split_cat_pieces import (
     cat_args,
     Emitter,
     is_contiguous,
-    numel_hint,
     PieceFinder,
     replace_and_erase,
     size_key,
@@ -38,7 +40,6 @@ from .split_cat_pieces import (
 __all__ = ["bypass_cats"]
 
 aten = torch.ops.aten
-convert = torch.ops.prims.convert_element_type.default
 
 _MATMULS = (aten.addmm.default, aten.bmm.default, aten.mm.default)
 # Each reduction, with the op that combines its partial results.
@@ -100,6 +101,8 @@ def _read_joined(cat: Node) -> _Joined | None:
     """Describe `cat`, or the reshapes after it if they keep the inputs apart."""
     if (args := cat_args(cat)) is None or free_unbacked_symbols(val(cat).shape):
         return None
+    if not val(cat).is_cpu or val(cat).dtype not in (torch.float32, torch.float64):
+        return None
     inputs, dim = args
     widths = [val(node).shape[dim] for node in inputs]
     if not 1 < len(inputs) <= _MAX_PARTS or not all(isinstance(w, int) for w in widths):
@@ -121,16 +124,6 @@ def _read_joined(cat: Node) -> _Joined | None:
     return None
 
 
-def _in_computation_dtype(emit: Emitter, node: Node) -> Node:
-    dtype = get_computation_dtype(val(node).dtype)
-    return node if dtype == val(node).dtype else emit.call(convert, node, dtype)
-
-
-def _in_dtype_of(emit: Emitter, node: Node, like: Node) -> Node:
-    dtype = val(like).dtype
-    return node if dtype == val(node).dtype else emit.call(convert, node, dtype)
-
-
 def _reduce_parts(joined: _Joined, user: Node) -> Node | None:
     dims = get_arg_value(user, 1, "dim")
     keepdim = bool(get_arg_value(user, 2, "keepdim"))
@@ -149,17 +142,14 @@ def _reduce_parts(joined: _Joined, user: Node) -> Node | None:
     op = aten.sum.dim_IntList if is_mean else user.target
     total = functools.reduce(
         functools.partial(emit.call, _REDUCTIONS[user.target]),
-        (
-            emit.call(op, _in_computation_dtype(emit, part), dims, keepdim)
-            for part in joined.parts(emit)
-        ),
+        (emit.call(op, part, dims, keepdim) for part in joined.parts(emit)),
     )
-    if is_mean:
-        total = emit.call(aten.div.Tensor, total, count)
-    return _in_dtype_of(emit, total, user)
+    return emit.call(aten.div.Tensor, total, count) if is_mean else total
 
 
-def _multiply_parts(joined: _Joined, user: Node, copied: float) -> Node | None:
+def _multiply_parts(
+    joined: _Joined, user: Node, copied: int | torch.SymInt
+) -> Node | None:
     args: Any = user.args
     *bias, left, right = args
     if user.kwargs or args.count(joined.node) != 1 or joined.node in bias:
@@ -172,14 +162,11 @@ def _multiply_parts(joined: _Joined, user: Node, copied: float) -> Node | None:
     is_vector = statically_known_true(val(other).shape[inner] == 1)
     if user.target is aten.bmm.default and joined.dim == free and is_vector:
         # A batch of dot products is a reduction, which needs no call for each part.
-        vector = _in_computation_dtype(emit, emit.movedim(other, free, inner))
+        vector = emit.movedim(other, free, inner)
         results = []
         for part in joined.parts(emit):
-            terms = emit.call(
-                aten.mul.Tensor, _in_computation_dtype(emit, part), vector
-            )
-            dots = emit.call(aten.sum.dim_IntList, terms, [inner], True)
-            results.append(_in_dtype_of(emit, dots, user))
+            terms = emit.call(aten.mul.Tensor, part, vector)
+            results.append(emit.call(aten.sum.dim_IntList, terms, [inner], True))
         return emit.cat_like(results, free, user)
 
     def multiply(addend: list[Node], part: Node, factor: Node) -> Node:
@@ -188,16 +175,15 @@ def _multiply_parts(joined: _Joined, user: Node, copied: float) -> Node | None:
         return emit.call((fused if addend else plain).default, *addend, *factors)
 
     # Each further part costs a call, and a pass over the result or the other factor.
-    reread = numel_hint(val(user if joined.dim == inner else other))
-    if copied < (count - 1) * max(_MIN_COPY_NUMEL, 2 * reread):
-        return None
+    reread = val(user if joined.dim == inner else other).numel()
+    for cost in (_MIN_COPY_NUMEL, 2 * reread):
+        if not statically_known_true(copied >= (count - 1) * cost):
+            return None
     if joined.dim == inner:
-        if get_computation_dtype(val(user).dtype) != val(user).dtype:
-            return None  # each partial sum would be rounded
         for part, (start, stop) in zip(joined.parts(emit), joined.bounds()):
             bias = [multiply(bias, part, emit.slice(other, free, start, stop))]
         return bias[0]
-    if joined.dim != free or 2 * numel_hint(val(user)) > copied:
+    if joined.dim != free or not statically_known_true(2 * val(user).numel() <= copied):
         return None
     if bias and not (is_left and val(bias[0]).ndim == 1):
         return None
@@ -205,18 +191,22 @@ def _multiply_parts(joined: _Joined, user: Node, copied: float) -> Node | None:
     return emit.cat_like(results, free, user)
 
 
-def _copied_numel(inputs: list[Node]) -> float:
+def _copied_numel(inputs: list[Node]) -> int | torch.SymInt:
     """How much the cat copies; inputs that are computed are written in place."""
 
     def is_stored(node: Node) -> bool:
         while node.target in (aten.permute.default, aten.reshape.default):
             node = node.all_input_nodes[0]
+        if node.op == "get_attr" and config.aot_inductor.use_runtime_constant_folding:
+            return False  # a cat of constants is copied only once
         return node.op != "call_function" or PieceFinder()(node) is not None
 
-    return sum(numel_hint(val(node)) for node in inputs if is_stored(node))
+    return sum(val(node).numel() for node in inputs if is_stored(node))
 
 
 def bypass_cats(graph: Graph) -> None:
+    if config.fallback_by_default:
+        return  # each part would be a call into ATen
     for cat in graph.find_nodes(op="call_function", target=aten.cat.default):
         if cat._erased or is_precomputed(cat):
             continue
@@ -229,7 +219,8 @@ def bypass_cats(graph: Graph) -> None:
             continue
         if get_mutation_region_id(graph, cat) != get_mutation_region_id(graph, user):
             continue
-        if not (copied := _copied_numel(joined.inputs)):
+        copied = _copied_numel(joined.inputs)
+        if statically_known_true(copied == 0):
             continue
         if user.target in _MATMULS:
             new = _multiply_parts(joined, user, copied)

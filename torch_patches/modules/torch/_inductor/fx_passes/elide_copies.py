@@ -6,14 +6,15 @@ keeps the outputs, the epilogue writes to inputs, and some ops read strides.
 """
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
+from torch._library.utils import is_builtin
 from torch.fx import Node
 from torch.utils._ordered_set import OrderedSet
 
 
-__all__ = ["is_only_read", "readers"]
+__all__ = ["can_alias", "readers", "sees_storage"]
 
 aten = torch.ops.aten
 
@@ -41,9 +42,17 @@ _UNDECLARED_VIEWS = OrderedSet(
 )
 
 
+def _operator(node: Node) -> torch._ops.OpOverload | None:
+    op = node.target
+    if isinstance(op, torch._ops.OpOverloadPacket):  # the batch fusions call these
+        op = getattr(op, op.overloads()[0])
+    return op if isinstance(op, torch._ops.OpOverload) else None
+
+
 def _may_alias_input(node: Node) -> bool:
-    if isinstance(node.target, torch._ops.OpOverload) and node.target.is_view:
-        return node.target not in _STORAGE_OPS
+    op = _operator(node)
+    if op is not None and op.is_view:
+        return op not in _STORAGE_OPS
     return node.target in _UNDECLARED_VIEWS
 
 
@@ -58,13 +67,32 @@ def readers(node: Node) -> Iterator[Node]:
                 yield user
 
 
-def is_only_read(node: Node) -> bool:
-    """Whether the graph takes nothing but values from `node` and its views."""
-    return all(
-        isinstance(user.target, torch._ops.OpOverload)
-        # Collectives have functional schemas, but work in their input's storage.
-        and "c10d" not in user.target.namespace
-        and not user.target._schema.is_mutable
-        and user.target not in _STORAGE_OPS
-        for user in readers(node)
+def sees_storage(user: Node) -> bool:
+    """Whether `user` may take more than values from its inputs, as a custom op can."""
+    op = _operator(user)
+    return (
+        op is None or not is_builtin(op) or op._schema.is_mutable or op in _STORAGE_OPS
+    )
+
+
+def _base(node: Node) -> Node:
+    while _may_alias_input(node):
+        node = node.all_input_nodes[0]
+    return node
+
+
+def can_alias(result: Node, cat: Node, sources: Sequence[Node]) -> bool:
+    """Whether `result`, which is `cat` or a split of it, may be `sources` instead."""
+    observers = list(filter(sees_storage, readers(result)))
+    if not observers:
+        return True
+    # The caller can keep a temporary that nothing but the cat reads.
+    bases = OrderedSet(map(_base, sources))
+    return (
+        all(user.op == "output" for user in observers)
+        and len(bases) == len(sources)
+        and all(
+            not sees_storage(base) and all(user is cat for user in readers(base))
+            for base in bases
+        )
     )

@@ -9,12 +9,11 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._ordered_set import OrderedSet
 
-from .elide_copies import is_only_read
+from .elide_copies import can_alias
 from .split_cat_pieces import (
     can_flatten,
     cat_args,
     Emitter,
-    is_dense_tensor,
     Piece,
     PieceFinder,
     replace_and_erase,
@@ -47,8 +46,9 @@ def _covers_base(pieces: list[Piece | None]) -> bool:
 
 
 def _replace_with_view(cat: Node, view: Node, emit: Emitter) -> None:
-    can_alias = same_layout(val(view), val(cat)) and is_only_read(cat)
-    replace_and_erase(cat, view if can_alias else emit.copy_like(view, cat))
+    if not (same_layout(val(view), val(cat)) and can_alias(cat, cat, [view])):
+        view = emit.copy_like(view, cat)
+    replace_and_erase(cat, view)
 
 
 def merge_split_runs(cat: Node, threshold: int) -> bool:
@@ -131,12 +131,14 @@ def merge_reshaped_pieces(cat: Node) -> bool:
 
 def restacks_whole_tensor(cat: Node, base: Node, dim: int) -> bool:
     """Whether `cat`, of unsqueezed selects of `base` along `dim`, can be `base`."""
-    unsqueezes = cat.all_input_nodes
-    if not all(map(is_dense_tensor, (cat, base))):
+    if any(
+        node.kwargs.get("dim", node.args[-1]) != dim for node in cat.all_input_nodes
+    ):
         return False
-    return (
-        size_key(val(cat).shape) == size_key(val(base).shape)
-        and all(node.kwargs.get("dim", node.args[-1]) == dim for node in unsqueezes)
-        and same_layout(val(cat), val(base))
-        and is_only_read(cat)
-    )
+    # A batch fusion leaves some of its nodes without a value, and selects all of each.
+    if val(cat) is not None and val(base) is not None:
+        if size_key(val(cat).shape) != size_key(val(base).shape):
+            return False
+        if not same_layout(val(cat), val(base)):
+            return False
+    return can_alias(cat, cat, [base])

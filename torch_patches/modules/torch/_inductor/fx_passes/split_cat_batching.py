@@ -11,7 +11,14 @@ from torch.fx import map_arg, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..precomputed_constants import precompute
-from .split_cat_pieces import Emitter, Piece, PieceFinder, size_key, val
+from .split_cat_pieces import (
+    Emitter,
+    is_low_precision,
+    Piece,
+    PieceFinder,
+    size_key,
+    val,
+)
 from .split_cat_plan import (
     is_operand,
     is_pointwise,
@@ -35,11 +42,19 @@ class Batch(NamedTuple):
 
 
 class Batcher:
-    def __init__(self, plan: Plan, emit: Emitter, piece_of: PieceFinder) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        emit: Emitter,
+        piece_of: PieceFinder,
+        cats: dict[tuple[Lanes, int], Node],
+    ) -> None:
         self.plan = plan
         self.emit = emit
         self.piece_of = piece_of
         self.count = len(plan.lanes)
+        # The gathers of all plans, so that the steps of a loop share theirs.
+        self.cats = cats
         # The cats that gather on each call, which may have runs of their own.
         self.gathers: list[Node] = []
 
@@ -76,18 +91,27 @@ class Batcher:
             return Batch(emit.call(aten.select.int, windows, dim + 1, offset), dim)
         return Batch(emit.slice(windows, dim + 1, offset, offset + first.length), dim)
 
+    def _cat(self, lanes: Lanes, axis: int) -> Node:
+        cat = self.cats.get((lanes, axis))
+        if cat is None or cat._erased:
+            cat = self.emit.call(aten.cat.default, list(lanes), axis)
+            self.cats[lanes, axis] = cat
+        elif cat > self.emit.anchor:
+            self.emit.anchor.prepend(cat)
+        return cat
+
     def _gather(self, lanes: Lanes, kind: Kind) -> Batch:
         emit = self.emit
         if self.plan.dim is not None:
             axis = self.plan.dim + val(lanes[0]).ndim
-            result = cat = emit.call(aten.cat.default, list(lanes), axis)
+            result = cat = self._cat(lanes, axis)
         elif val(lanes[0]).ndim == 0:
             rows = [emit.call(aten.unsqueeze.default, node, 0) for node in lanes]
             result = cat = emit.call(aten.cat.default, rows, axis := 0)
         else:
             piece = self.piece_of(lanes[0])
             axis = piece.dim if piece is not None and not piece.squeezed else 0
-            cat = emit.call(aten.cat.default, list(lanes), axis)
+            cat = self._cat(lanes, axis)
             sizes = emit.sizes(lanes[0])
             result = emit.reshape(cat, [*sizes[:axis], self.count, *sizes[axis:]])
         if kind is Kind.WEIGHTS:
@@ -164,13 +188,20 @@ class Batcher:
     def _matmul(self, lane: Node, inputs: list[Batch]) -> Batch:
         emit = self.emit
         *bias, left, right = inputs
-        if right.axis is None and left.axis is not None:
+        fuses_bias = bool(bias) and bias[0].axis is None and val(bias[0].node).ndim == 1
+        # Adding the bias apart would round twice.
+        needs_baddbmm = bool(bias) and is_low_precision(lane)
+        if (
+            right.axis is None
+            and left.axis is not None
+            and (fuses_bias or not needs_baddbmm)
+        ):
             # One weight for all lanes: they are just more rows.
             axis = min(left.axis, 1)
             stacked = emit.movedim(left.node, left.axis, axis)
             rows = emit.flatten(stacked, 0)
             sizes = [*emit.sizes(stacked)[:2], emit.sizes(right.node)[1]]
-            if bias and bias[0].axis is None and val(bias[0].node).ndim == 1:
+            if fuses_bias:
                 product = emit.call(
                     aten.addmm.default, bias.pop().node, rows, right.node
                 )
@@ -179,10 +210,12 @@ class Batcher:
             product = emit.reshape(product, sizes)
         else:
             axis, a, b = 0, self._leading(left), self._leading(right)
-            if bias and val(lane).element_size() < 4:
-                # Adding the bias apart would round twice.
+            if needs_baddbmm:
                 first = self._align(bias.pop(), 2, 0)
                 product = emit.call(aten.baddbmm.default, first, a, b)
+            elif size_key(val(a).shape[-1:]) == (1,) and not is_low_precision(lane):
+                # An outer product, for which bmm is slower than the separate calls.
+                product = emit.call(aten.mul.Tensor, a, b)
             else:
                 product = emit.call(aten.bmm.default, a, b)
         if bias:

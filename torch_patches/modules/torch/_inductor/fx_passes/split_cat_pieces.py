@@ -13,6 +13,7 @@ from torch.fx import map_arg, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .. import inductor_prims
+from ..lowering import unsupported_output_tensor
 from ..pattern_matcher import get_arg_value
 
 
@@ -36,21 +37,25 @@ def val(node: Node) -> Any:
     return node.meta.get("val")
 
 
-def is_dense_tensor(arg: object) -> bool:
+def is_plain_tensor(arg: object) -> bool:
+    """Whether Inductor generates code for `arg`, and its storage holds its values."""
     value = val(arg) if isinstance(arg, Node) else None
-    return isinstance(value, torch.Tensor) and value.layout is torch.strided
+    return (
+        isinstance(value, torch.Tensor)
+        and value.layout is torch.strided
+        and not value.is_neg()
+        and not unsupported_output_tensor(value)  # complex, among others
+    )
+
+
+def is_low_precision(node: Node) -> bool:
+    """Whether kernels compute `node` in float32, and round it only to store it."""
+    return val(node).is_floating_point() and val(node).element_size() < 4
 
 
 def size_key(sizes: Iterable[int | torch.SymInt]) -> tuple[Hashable, ...]:
     """Sizes in a form that compares without adding guards."""
     return tuple(s if isinstance(s, int) else s.node.expr for s in sizes)
-
-
-def numel_hint(tensor: torch.Tensor) -> float:
-    """The example's number of elements; infinite if it depends on data."""
-    numel = tensor.numel()
-    hint = numel if isinstance(numel, int) else numel.node.hint
-    return math.inf if hint is None else hint
 
 
 def same_layout(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -79,7 +84,7 @@ def can_flatten(tensor: torch.Tensor, dim: int) -> bool:
 def cat_args(cat: Node) -> tuple[list[Node], int] | None:
     """The inputs and canonical dim of a cat, unless it has empty inputs."""
     inputs, dim = get_arg_value(cat, 0, "tensors"), get_arg_value(cat, 1, "dim") or 0
-    if not all(map(is_dense_tensor, [cat, *inputs])) or not isinstance(dim, int):
+    if not all(map(is_plain_tensor, [cat, *inputs])) or not isinstance(dim, int):
         return None
     if any(statically_known_true(val(node).numel() == 0) for node in inputs):
         return None
@@ -140,7 +145,7 @@ class PieceFinder:
         base = get_arg_value(op, 0, "self")
         is_split = op.target in (aten.split.Tensor, aten.split_with_sizes.default)
         dim = get_arg_value(op, 2 if is_split else 1, "dim") or 0
-        if not is_dense_tensor(base) or not is_dense_tensor(node):
+        if not is_plain_tensor(base) or not is_plain_tensor(node):
             return None
         dim %= val(base).ndim
         size = val(base).shape[dim]

@@ -7,6 +7,7 @@ pieces of one tensor, a shared value, or unrelated tensors to gather.
 """
 
 import bisect
+import collections
 import dataclasses
 import enum
 import itertools
@@ -16,14 +17,15 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_aggregate
 from torch.utils._ordered_set import OrderedSet
 
-from ..pattern_matcher import get_mutation_region_id
+from ..pattern_matcher import get_arg_value, get_mutation_region_id
 from ..precomputed_constants import can_precompute
 from .split_cat_pieces import (
-    is_dense_tensor,
-    numel_hint,
+    is_contiguous,
+    is_plain_tensor,
     Piece,
     PieceFinder,
     size_key,
@@ -60,15 +62,17 @@ _MIN_LANES = 4
 # chunked on purpose to bound memory, which batching would undo.
 _MAX_LANE_NUMEL = 1 << 16
 _MAX_LANE_MULTIPLIES = 1 << 20
-# A weight this small is cheaper to copy on each call than to launch a matmul for.
-_MAX_COPIED_WEIGHT_NUMEL = 1 << 12
+# The most that a temporary of all lanes may hold, where it is not the cat's result.
+_MAX_BATCH_NUMEL = 1 << 20
+# A lane this small is cheaper to copy on each call than to launch a matmul for.
+_MAX_COPIED_NUMEL = 1 << 12
 
 
 class Kind(enum.Enum):
     SHARED = enum.auto()  # the same value in every lane
     PIECES = enum.auto()  # evenly spaced pieces of one tensor
     OP = enum.auto()  # the same op in every lane
-    WEIGHTS = enum.auto()  # constants, gathered ahead of time
+    WEIGHTS = enum.auto()  # constants, gathered ahead of the calls
     GATHER = enum.auto()  # anything else, gathered on each call
 
 
@@ -129,7 +133,7 @@ def _type_key(node: Node, dim: int | None) -> Hashable:
     value = val(node)
     if node.target is aten.var_mean.correction and value is not None:
         value = value[0]
-    elif not is_dense_tensor(node):
+    elif not is_plain_tensor(node):
         return node
     sizes = list(size_key(value.shape))
     if dim is not None and value.ndim >= -dim:
@@ -167,6 +171,8 @@ class Planner:
             for arg in node.args[:1]
             if isinstance(arg, Node)
         )
+        # The one stack that each weight is part of.
+        self._stacks: dict[Node, tuple[Lanes, int | None]] = {}
 
     def plans(self, cat: Node, lanes: Lanes, dim: int | None) -> Iterator[Plan | Node]:
         """Cover `lanes`, in order, with plans and with the nodes that fit none."""
@@ -189,6 +195,7 @@ class Planner:
         # Nodes that are gone once the plan is carried out.
         replaced = OrderedSet([cat, *self._cats_of_same_lanes(plan.lanes, cat)])
         gather_cuts: list[int] = []
+        stacks = collections.ChainMap({}, self._stacks)
         pending = [plan.lanes]
         while pending:
             lanes = pending.pop()
@@ -199,15 +206,18 @@ class Planner:
             if _is_shared(lanes):
                 plan.steps[lanes] = Kind.SHARED
                 continue
-            if all(map(self._is_weight, lanes)) and lanes is not plan.lanes:
-                plan.steps[lanes] = Kind.WEIGHTS
-                continue
+            if lanes is not plan.lanes and self._are_weights(lanes):
+                stack = lanes, plan.dim
+                if all(stacks.get(node, stack) == stack for node in lanes):
+                    stacks.update(dict.fromkeys(lanes, stack))
+                    plan.steps[lanes] = Kind.WEIGHTS
+                    continue
 
             if any(map(self.piece_of, lanes)):
                 cuts, kind = self._piece_cuts(lanes, plan.dim), Kind.PIECES
             else:
                 cuts, kind = self._op_cuts(lanes, plan.dim, cat, replaced), Kind.OP
-            if cuts and (lanes is plan.lanes or not is_dense_tensor(lanes[0])):
+            if cuts and (lanes is plan.lanes or not is_plain_tensor(lanes[0])):
                 return cuts
             plan.steps[lanes] = Kind.GATHER if cuts else kind
             gather_cuts += cuts
@@ -218,7 +228,10 @@ class Planner:
                         return cuts
                     # Latest first, so that all users are seen before their operand.
                     bisect.insort(pending, operand, key=operator.itemgetter(0))
-        return () if _pays(plan) else gather_cuts or everywhere
+        if not _pays(plan, cat):
+            return gather_cuts or everywhere
+        self._stacks.update(stacks.maps[0])
+        return ()
 
     def _cats_of_same_lanes(self, lanes: Lanes, cat: Node) -> Iterator[Node]:
         """Other cats that take `lanes` as a run, and so can reuse the result."""
@@ -233,12 +246,17 @@ class Planner:
                 ):
                     yield user
 
-    def _is_weight(self, node: Node) -> bool:
-        if not is_dense_tensor(node) or not can_precompute(val(node).device):
-            return False
-        while node.target in VIEWS and len(node.all_input_nodes) == 1:
-            node = node.all_input_nodes[0]
-        return node.op == "get_attr" and node.target not in self._mutated
+    def _are_weights(self, lanes: Lanes) -> bool:
+        """Whether a stack of `lanes`, kept between calls, is one copy of each."""
+        return len(OrderedSet(lanes)) == len(lanes) and all(
+            node.op == "get_attr"
+            and node.target not in self._mutated
+            and is_plain_tensor(node)
+            and can_precompute(val(node).device)
+            and val(node).ndim > 0
+            and 0 not in val(node).stride()
+            for node in lanes
+        )
 
     @staticmethod
     def _is_replaced(node: Node, replaced: OrderedSet[Node]) -> bool:
@@ -256,8 +274,9 @@ class Planner:
         self, lanes: Lanes, dim: int | None, cat: Node, replaced: OrderedSet[Node]
     ) -> list[int]:
         def context(node: Node) -> Hashable:
-            stream = node.meta.get("custom", {}).get("stream")
-            return get_mutation_region_id(self.graph, node), stream
+            custom = node.meta.get("custom", {})
+            region = get_mutation_region_id(self.graph, node)
+            return region, custom.get("stream"), custom.get("mempool")
 
         def can_batch(node: Node) -> bool:
             return (
@@ -274,38 +293,51 @@ class Planner:
         return cuts
 
 
-def _pays(plan: Plan) -> bool:
+def _fits(size: int | torch.SymInt, *limits: int | torch.SymInt) -> bool:
+    """Whether `size` is within one of `limits` for all sizes, not just the example's."""
+    return any(statically_known_true(size <= limit) for limit in limits)
+
+
+def _pays(plan: Plan, cat: Node) -> bool:
     """Whether running the lanes at once is faster than running them one by one."""
     if not plan.of_kind(Kind.GATHER, Kind.PIECES, Kind.WEIGHTS):
         return False
     ops = [lanes[0] for lanes in plan.of_kind(Kind.OP)]
-    gathered = [numel_hint(val(lanes[0])) for lanes in plan.of_kind(Kind.GATHER)]
-    is_few = len(plan.lanes) < _MIN_LANES
+    gathered = [val(lanes[0]).numel() for lanes in plan.of_kind(Kind.GATHER)]
+    count, result = len(plan.lanes), val(plan.lanes[0]).numel()
+    is_few = count < _MIN_LANES
     users = (user.target for lane in plan.lanes for user in lane.users)
     if is_few and not ops and aten.convolution.default in users:
         # Merging writes out the base, so the convolution would get a strided
         # view of it, and copy that more slowly than a fused kernel does.
         return False
+    is_whole = count == len(get_arg_value(cat, 0, "tensors"))
+    if plan.dim is None and not (is_whole and is_contiguous(val(cat))):
+        # The lanes are written straight into the cat, but their stack is copied there.
+        if not _fits(result, _MAX_COPIED_NUMEL):
+            return False
     if not any(op.target in MATMULS + REDUCTIONS for op in ops):
         # Pointwise lanes fuse into one loop each, and a gather takes as many.
         return not gathered and not (is_few and plan.of_kind(Kind.WEIGHTS))
 
-    batched = [
-        lanes[0] for lanes, kind in plan.steps.items() if kind is not Kind.SHARED
-    ]
-    sizes = [numel_hint(val(node)) for node in batched if is_dense_tensor(node)]
-    if is_few or max(sizes) > _MAX_LANE_NUMEL:
+    if is_few:
         return False
+    for lanes in plan.of_kind(Kind.GATHER, Kind.OP, Kind.PIECES, Kind.WEIGHTS):
+        size = val(lanes[0]).numel() if is_plain_tensor(lanes[0]) else 0
+        if not _fits(size, _MAX_LANE_NUMEL):
+            return False
+        is_temporary = plan.steps[lanes] is Kind.OP and lanes[0].target not in VIEWS
+        if is_temporary and not _fits(size, result, _MAX_BATCH_NUMEL // count):
+            return False
+    matmuls = [op for op in ops if op.target in MATMULS]
+    for op in matmuls:
+        inner = val(get_arg_value(op, len(op.args) - 1)).shape[0]
+        if not _fits(val(op).numel() * inner, _MAX_LANE_MULTIPLIES):
+            return False
     # A gather has to be small next to the work that it lets us batch.
-    limit = numel_hint(val(plan.lanes[0]))
-    for op in ops:
-        if op.target in MATMULS:
-            left, right = (numel_hint(val(arg)) for arg in op.args[-2:])
-            # The square root of MK * KN * MN is MKN.
-            if left * right * numel_hint(val(op)) > _MAX_LANE_MULTIPLIES**2:
-                return False
-            limit = max(limit, _MAX_COPIED_WEIGHT_NUMEL)
-    return all(size <= limit for size in gathered)
+    return all(
+        _fits(size, _MAX_COPIED_NUMEL if matmuls else result) for size in gathered
+    )
 
 
 def _is_shared(lanes: Lanes) -> bool:
@@ -365,14 +397,14 @@ def _has_rule(node: Node, dim: int | None) -> bool:
         return False
     if is_pointwise(node):
         tensors = [node, *filter(is_operand, node.all_input_nodes)]
-        return all(map(is_dense_tensor, tensors))
+        return all(map(is_plain_tensor, tensors))
     if dim is not None:
         return False
     if node.target is operator.getitem:
         return node.all_input_nodes[0].target is aten.var_mean.correction
     if node.target not in (*MATMULS, *REDUCTIONS, *VIEWS) or len(node.args) < 2:
         return False
-    if not all(map(is_dense_tensor, filter(is_operand, node.all_input_nodes))):
+    if not all(map(is_plain_tensor, filter(is_operand, node.all_input_nodes))):
         return False
     has_dims = val(node.all_input_nodes[0]).ndim > 0
     if node.target in REDUCTIONS:

@@ -15,17 +15,22 @@ import itertools
 import torch
 from torch._dynamo.utils import counters
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import (
+    free_unbacked_symbols,
+    statically_known_true,
+)
 
 from .. import config
+from ..precomputed_constants import is_precomputed
 from ..virtualized import V
-from .elide_copies import is_only_read, readers
+from .elide_copies import readers, sees_storage
 from .split_cat_batching import Batch, Batcher
 from .split_cat_pieces import (
     can_flatten,
     cat_args,
     Emitter,
     is_contiguous,
+    is_low_precision,
     replace_and_erase,
     same_layout,
     size_key,
@@ -50,9 +55,12 @@ _STRIDE_AGNOSTIC = (
 
 def _count(name: str, amount: int) -> None:
     # Where the opt-in pre-grad patterns can fire, these counters are theirs.
-    if V.aot_compilation or "split_cat_pass" not in config.pre_grad_fusion_options:
-        if amount:
-            counters["inductor"][f"scmerge_{name}"] += amount
+    theirs = config.pre_grad_fusion_options.keys() & (
+        "split_cat_pass",
+        "unbind_stack_pass",
+    )
+    if amount and (V.aot_compilation or not theirs):
+        counters["inductor"][f"scmerge_{name}"] += amount
 
 
 def _is_new_storage(plan: Plan) -> bool:
@@ -71,11 +79,17 @@ class _Simplifier:
             graph.find_nodes(op="call_function", target=aten.cat.default)
         )
         self.batches: dict[tuple[Lanes, int | None], Batch] = {}
+        self.gathers: dict[tuple[Lanes, int], Node] = {}
 
     def run(self) -> None:
         while self.cats:
             cat = self.cats.popleft()
-            if not cat._erased and cat.users and (args := cat_args(cat)):
+            if cat._erased or not cat.users or is_precomputed(cat):
+                continue
+            # Only a cat is sure to have the strides and the offset of a cat.
+            if any(sees_storage(user) and user.op != "output" for user in readers(cat)):
+                continue
+            if args := cat_args(cat):
                 self._simplify(cat, *args)
 
     def _cover(self, cat: Node, inputs: list[Node], dim: int) -> list[Plan | Node]:
@@ -97,10 +111,15 @@ class _Simplifier:
             return
         emit = Emitter(cat)
         if len(cover) == 1 and isinstance(cover[0], Plan):
+            if is_low_precision(cat) and not all(
+                user.op == "output" or user.target in _STRIDE_AGNOSTIC
+                for user in readers(cat)
+            ):
+                return  # a kernel fused across the cat would not round there
             old, new = self._without_cat(cover[0], emit, dim)
         else:
             parts = [
-                self._joined(part, emit, dim) if isinstance(part, Plan) else part
+                self._joined(part, emit, dim)[0] if isinstance(part, Plan) else part
                 for part in cover
             ]
             old, new = cat, emit.cat_like(parts, dim, cat)
@@ -115,7 +134,7 @@ class _Simplifier:
         key = (plan.lanes, plan.dim)
         batch = self.batches.get(key)
         if batch is None or batch.node._erased or batch.node > emit.anchor:
-            batcher = Batcher(plan, emit, self.planner.piece_of)
+            batcher = Batcher(plan, emit, self.planner.piece_of, self.gathers)
             self.batches[key] = batcher.run()
             self.cats.extend(batcher.gathers)
         node, axis = self.batches[key]
@@ -123,15 +142,16 @@ class _Simplifier:
             raise AssertionError("a plan whose lanes are all the same does not pay")
         return emit.movedim(node, axis, dim)
 
-    def _joined(self, plan: Plan, emit: Emitter, dim: int) -> Node:
+    def _joined(self, plan: Plan, emit: Emitter, dim: int) -> tuple[Node, bool]:
+        """The cat of the lanes of `plan`, and whether it has been written out."""
         node = self._batch(plan, emit, dim)
         if plan.dim is not None:
-            return node
-        if _is_new_storage(plan) or not can_flatten(val(node), dim):
+            return node, False
+        if is_written := _is_new_storage(plan) or not can_flatten(val(node), dim):
             # Inlined into its users, the flatten would put a division and a modulo
             # into their indices.
             node = emit.write_out(node)
-        return emit.flatten(node, dim)
+        return emit.flatten(node, dim), is_written
 
     def _without_cat(self, plan: Plan, emit: Emitter, dim: int) -> tuple[Node, Node]:
         """The node to replace and its replacement, when `plan` covers the cat."""
@@ -150,18 +170,23 @@ class _Simplifier:
             # This is how stack decomposes.
             old, new = user, self._batch(plan, emit, dim)
         else:
-            new = self._joined(plan, emit, dim)
+            new, is_written = self._joined(plan, emit, dim)
+            is_new = is_new or is_written
 
-        if same_layout(val(new), val(old)):
-            needs_copy = not is_new and not is_only_read(old)
-        else:
-            needs_copy = any(
-                user.target not in _STRIDE_AGNOSTIC for user in readers(old)
-            )
-        return old, emit.copy_like(new, old) if needs_copy else new
+        if is_new and same_layout(val(new), val(old)):
+            return old, new
+        has_unit_stride = any(
+            statically_known_true(s == 1) for s in val(new).stride()[-2:]
+        )
+        if has_unit_stride and all(u.target in _STRIDE_AGNOSTIC for u in readers(old)):
+            return old, new
+        # Generated kernels inline this copy.
+        return old, emit.copy_like(new, old)
 
 
 def simplify_split_cat(graph: Graph) -> None:
     """Needs a topologically sorted graph, and keeps it so."""
+    if config.fallback_by_default:
+        return  # the new ops would run in ATen, which lacks some of them
     if graph.find_nodes(op="call_function", target=aten.cat.default):
         _Simplifier(graph).run()
