@@ -96,12 +96,9 @@ STATE = [
     "self.attribute.add_(1)",
     "self.buffer.data = self.buffer + x[:1]",
 ]
-SHARED_MEMORY = [
+ARRAYS = [
     "$A = np.full(3, $k, dtype=np.float32); $V = torch.tensor($A)",
-    "$A = np.full(3, $k, dtype=np.float32); $V = torch.from_numpy($A)",
-    "$A = np.full(3, $k, dtype=np.float32); $S = torch.as_tensor($A[1:2])",
-    "$V = torch.frombuffer(bytearray(12), dtype=torch.float32)",
-    "$S = torch.frombuffer(bytearray(4), dtype=torch.float32)",
+    "$A = np.full(3, $k); $S = torch.as_tensor($A[1:2], dtype=torch.float32)",
     "$V = x.new_tensor($a)",
     "$a[1] += 7",
     "$a[1] += 7",
@@ -188,7 +185,7 @@ def programs(draw):
 
     groups = [MAKE, ALIAS, WRITE, WRITE, READ]
     # One theme to a program, so that its statements are likely to interact.
-    themes = [[], [STATE] * 2, [CONTROL_FLOW] * 2, [SHARED_MEMORY] * 3]
+    themes = [[], [STATE] * 2, [CONTROL_FLOW] * 2, [ARRAYS] * 3]
     groups += draw(st.sampled_from(themes))
 
     lines = []

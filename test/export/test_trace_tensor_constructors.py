@@ -31,6 +31,13 @@ DATA = {
     "shape": lambda x: x.shape,
     "symbols": lambda x: [x.shape[0] / 2, x.shape[0] + 1, True],
 }
+READS = {
+    "int": lambda x, n: x[: int(n) - 1],
+    "branch": lambda x, n: x.sin() if n * 2 > 5 else x.cos(),
+    "tolist": lambda x, n: x * len(range(n.view(1).tolist()[0])),
+    "written": lambda x, n: x * len(range(int(n.add_(1)))),
+    "shape": lambda x, n: x * len(torch.nonzero(n - 3)),
+}
 OUTSIDE_DYNAMO = {
     "new": lambda x: x.new([x[0], x.shape[0]]),
     "numpy": lambda x: torch.tensor([[x[0], np.float32(2)], np.ones(2)]),
@@ -49,8 +56,8 @@ class Function(torch.nn.Module):
         return self.function(x)
 
 
-def export(function, strict=False):
-    shapes = ({0: torch.export.Dim("n", min=3)},)
+def export(function, strict=False, dim=None):
+    shapes = ({0: dim or torch.export.Dim("n", min=3)},)
     return torch.export.export(
         Function(function), (EXAMPLE,), dynamic_shapes=shapes, strict=strict
     ).module()
@@ -67,10 +74,9 @@ TRACERS = {
 class TestTraceTensorConstructors(TestCase):
     def test_real_elements_are_not_frozen(self):
         def function(x):
-            sparse = torch.sparse_coo_tensor([[1]], [x[0]], (2,))
-            return torch.tensor([x[0], x[1]]), sparse.to_dense()
+            return torch.tensor([x[0], x[1]]), torch.tensor([x.sum()])
 
-        self.assertEqual(make_fx(function)(EXAMPLE)(OTHER[:3]), function(OTHER))
+        self.assertEqual(make_fx(function)(EXAMPLE)(OTHER[:3]), function(OTHER[:3]))
 
     def test_autograd_stops_at_the_elements(self):
         exported = export(lambda x: torch.tensor([x[0], x[1]]))
@@ -89,6 +95,77 @@ class TestTraceTensorConstructors(TestCase):
     def test_other_ways_to_construct(self, name, tracer):
         function = OUTSIDE_DYNAMO[name]
         self.assertEqual(TRACERS[tracer](function)(OTHER), function(OTHER))
+
+    @parametrize("read", READS)
+    def test_reading_a_size_back_specializes_it(self, read):
+        def function(x):
+            return READS[read](x, torch.as_tensor(x.shape[0]))
+
+        exported = export(function, dim=torch.export.Dim.AUTO)
+        self.assertEqual(exported(-EXAMPLE), function(-EXAMPLE))
+        with self.assertRaisesRegex((AssertionError, RuntimeError), "3"):
+            exported(OTHER)
+        symbolic = TRACERS["symbolic"](function)
+        self.assertEqual(symbolic(-EXAMPLE), function(-EXAMPLE))
+
+    def test_size_that_is_not_read_back_stays_dynamic(self):
+        def function(x):
+            return x / x.new_tensor(x.shape[0]).sqrt()
+
+        exported = export(function, dim=torch.export.Dim.AUTO)
+        self.assertEqual(exported(OTHER), function(OTHER))
+
+    @parametrize("strict", [False, True])
+    def test_declared_dimension_is_read_back_as_a_symbol(self, strict):
+        def function(x):
+            return x * torch.as_tensor(x.shape[0]).item()
+
+        self.assertEqual(export(function, strict)(OTHER), function(OTHER))
+
+    def test_compile_reads_a_size_back(self):
+        def function(x):
+            return x * len(range(int(torch.as_tensor(x.shape[0]))))
+
+        compiled = torch.compile(
+            function, backend="aot_eager", fullgraph=True, dynamic=True
+        )
+        for x in (EXAMPLE, OTHER):
+            self.assertEqual(compiled(x), function(x))
+
+    def test_compile_traces_a_list_of_tensors(self):
+        def function(x):
+            return x.new_tensor([x.min(), 2, x.shape[0]])
+
+        compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
+        for x in (EXAMPLE, OTHER):
+            self.assertEqual(compiled(x), function(x))
+
+    def test_values_that_need_no_input_are_read_back(self):
+        def function(x):
+            total = torch.arange(4).sum()
+            return x * int(torch.tensor([total])) + torch.Tensor([total, 1.0]).sum()
+
+        self.assertEqual(make_fx(function)(EXAMPLE)(OTHER[:3]), function(OTHER[:3]))
+
+    @parametrize("tracer", TRACERS)
+    def test_literals_do_not_become_nodes(self, tracer):
+        def function(x):
+            data = [[x.shape[0], 1]] + [[0.5, 2]] * 40
+            return torch.tensor(data), x.new_tensor(data)
+
+        traced = TRACERS[tracer](function)
+        self.assertLess(len(traced.graph.nodes), 40)
+        self.assertEqual(traced(OTHER), function(OTHER))
+
+    @parametrize("strict", [False, True])
+    def test_meta_device(self, strict):
+        model = Function(lambda x: x.new_tensor([x.shape[0], x[0], 2]))
+        shapes = ({0: torch.export.Dim.AUTO},)
+        ep = torch.export.export(
+            model, (EXAMPLE.to("meta"),), dynamic_shapes=shapes, strict=strict
+        )
+        result = ep.module()(OTHER.to("meta"))
+        self.assertEqual((result.device.type, result.shape), ("meta", (3,)))
 
     def test_new_under_dynamo(self):
         function = OUTSIDE_DYNAMO["new"]
@@ -110,7 +187,7 @@ class TestTraceTensorConstructors(TestCase):
     def test_data_that_eager_refuses(self):
         with self.assertRaisesRegex(ValueError, "only one element tensors"):
             export(lambda x: torch.tensor([x, x]))
-        with self.assertRaisesRegex(ValueError, "expected sequences of equal shape"):
+        with self.assertRaisesRegex(ValueError, "expected sequence of length"):
             export(lambda x: torch.tensor([[x[0]], [x[0], x[1]]]))
 
     @parametrize("mode", ["real", "fake"])

@@ -140,6 +140,30 @@ class TestControlFlowHidesConstants(TestCase):
             with FakeTensorMode(shape_env=ShapeEnv()):
                 function(torch.empty(2))
 
+    @unittest.skipUnless(accepts_mutation(while_loop_op), "subgraphs cannot mutate")
+    @parametrize("same", [False, True])
+    @torch.no_grad()
+    def test_only_a_read_of_the_mutated_constant_is_refused(self, same):
+        def function(x):
+            limit, hits = torch.tensor(2), torch.tensor(1)
+
+            def goes_on(i, y):
+                return i < ((hits if same else limit) + 1).item()
+
+            def body(i, y):
+                y = y + (hits * 2)
+                hits.mul_(-1)
+                return i + 1, y
+
+            return torch.while_loop(goes_on, body, (torch.tensor(0), x))[1]
+
+        if same:
+            with self.assertRaisesRegex(RuntimeError, "only be right in the first"):
+                self.check(function, "compile")
+        else:
+            torch._dynamo.reset()
+            self.assertEqual(compile_whole(function)(OTHER), OTHER + 2)
+
     def test_constants_still_fold_in_a_subgraph(self):
         def function(x):
             outer = torch.tensor(2)

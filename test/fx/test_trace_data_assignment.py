@@ -1,4 +1,6 @@
 # Owner(s): ["module: ProxyTensor"]
+from contextlib import nullcontext
+
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -36,6 +38,12 @@ def assigns_buffer(self, x):
     return old, x * self.buffer
 
 
+def takes_attribute(self, x):
+    y = x + 1
+    y.data = self.attribute
+    return x * y
+
+
 def swaps_buffer_back(self, x):
     saved = self.buffer.data
     self.buffer.data = x * 2
@@ -50,7 +58,7 @@ def increments_attribute(self, x):
 
 
 LOCAL = [assigns_input, assigns_constant, writes_through_data]
-STATEFUL = [assigns_buffer, swaps_buffer_back, increments_attribute]
+STATEFUL = [assigns_buffer, takes_attribute, swaps_buffer_back, increments_attribute]
 EXAMPLE, OTHER = torch.tensor([1.0, 2.0]), torch.tensor([3.0, 5.0])
 
 
@@ -86,10 +94,63 @@ class TestTraceDataAssignment(TestCase):
         for _ in range(2):
             self.assertEqual(traced(OTHER), eager(OTHER))
 
-    @parametrize("function", LOCAL + STATEFUL, name_fn=lambda f: f.__name__)
+    @parametrize("function", LOCAL, name_fn=lambda f: f.__name__)
     @parametrize("tracer", TRACERS)
-    def test_matches_eager(self, function, tracer):
+    def test_local_tensor(self, function, tracer):
         self.check(function, TRACERS[tracer])
+
+    @parametrize("function", STATEFUL, name_fn=lambda f: f.__name__)
+    def test_state(self, function):
+        self.check(function, TRACERS["export"])
+
+    @parametrize("tracer", ["pre_dispatch", "export"])
+    @parametrize("under_no_grad", [False, True])
+    def test_straight_through_gradient(self, tracer, under_no_grad):
+        def function(self, x):
+            y = x * torch.tensor([0.7, float("inf")])
+            with torch.no_grad() if under_no_grad else nullcontext():
+                y.data = y.data.round().clamp(max=9)
+            return y * y
+
+        x = OTHER.clone().requires_grad_()
+        results = TRACERS[tracer](Model(function))(x), function(None, x)
+        self.assertEqual(*results)
+        self.assertEqual(*(torch.autograd.grad(y.sum(), x) for y in results))
+
+    def test_parameter_keeps_its_gradient(self):
+        def function(self, x):
+            self.weight.data = self.weight.data.sign()
+            return x * self.weight * self.weight
+
+        models = Model(function), Model(function)
+        for model in models:
+            model.weight = torch.nn.Parameter(torch.tensor([0.5, -3.0]))
+        exported, eager = export(models[0]).module(), models[1]
+        for model in (exported, eager):
+            model(OTHER).sum().backward()
+        self.assertEqual(exported.weight, eager.weight)
+        self.assertEqual(exported.weight.grad, eager.weight.grad)
+
+    def test_real_tracing_leaves_the_old_memory_of_an_input(self):
+        def function(x):
+            x.data = x + 1
+            return x * 2
+
+        memory, x = torch.zeros(2), OTHER.clone()
+        traced = make_fx(function)(memory[:])
+        self.assertEqual(memory, torch.zeros(2))
+        self.assertEqual([traced(x), x], [(OTHER + 1) * 2, OTHER + 1])
+
+    def test_real_tracing_initializes_a_parameter_once(self):
+        def function(self, x):
+            if not self.ready:
+                self.buffer.data, self.ready = self.buffer * x, True
+            return x + self.buffer
+
+        model = Model(function)
+        model.ready = False
+        self.assertEqual(make_fx(model)(EXAMPLE)(OTHER), OTHER + EXAMPLE)
+        self.assertEqual(model(OTHER), OTHER + EXAMPLE)
 
     def test_decomposition(self):
         self.check(assigns_buffer, lambda m: export(m).run_decompositions({}).module())
@@ -119,7 +180,7 @@ class TestTraceDataAssignment(TestCase):
             return self.attribute * 2
 
         model = Model(replaces)
-        with self.assertRaisesRegex(RuntimeError, "Register the tensor as a buffer"):
+        with self.assertRaisesRegex(RuntimeError, "registered as a buffer"):
             export(model)
         self.assertEqual(model.attribute, torch.ones(2))
 

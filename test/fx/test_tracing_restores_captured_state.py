@@ -1,6 +1,4 @@
 # Owner(s): ["module: ProxyTensor"]
-import copy
-
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.common_utils import (
@@ -21,66 +19,61 @@ class Counter(torch.nn.Module):
         return self.step(self.count, x)
 
 
-STEPS = {
-    "direct": lambda count, x: x * count.add_(1),
-    "view": lambda count, x: x * count[0].add_(x[0]),
-    "literal": lambda count, x: x * count.add_(torch.tensor(1.0)),
-    "metadata": lambda count, x: x * count.unsqueeze_(0),
-}
 READS = {
     "item": lambda count: count.item(),
     "derived": lambda count: (count * torch.tensor(2.0)).item(),
 }
 X = torch.tensor([1.0, 2.0])
+TRACERS = {
+    "real": lambda model: make_fx(model)(X),
+    "export": lambda model: torch.export.export(model, (X,), strict=False).module(),
+}
 
 
 @instantiate_parametrized_tests
 class TestTracingRestoresCapturedState(TestCase):
-    @parametrize("step", STEPS)
-    @parametrize("pre_dispatch", [False, True])
-    def test_attribute(self, step, pre_dispatch):
-        model, eager = Counter(STEPS[step]), Counter(STEPS[step])
-        traced = make_fx(model, pre_dispatch=pre_dispatch)(X)
-        self.assertEqual(model.count, torch.ones(1))
-        for _ in range(2):
-            self.assertEqual(traced(X), eager(X))
-
-    def test_batch_norm(self):
-        model = torch.nn.BatchNorm1d(1)
-        before = copy.deepcopy(model.state_dict())
-        make_fx(model)(X[:, None])
-        self.assertEqual(model.state_dict(), before, atol=0, rtol=0)
-
-    def test_failed_trace(self):
-        model = Counter(lambda count, x: count.add_(1) + x.sum().item())
-        with self.assertRaisesRegex(RuntimeError, "data-dependent"):
-            make_fx(model)(X)
-        self.assertEqual(model.count, torch.ones(1))
-
-    def test_export_leaves_no_autograd_history(self):
-        model = Counter(lambda count, x: x * count.add_(x[0]))
+    @parametrize("through_view", [False, True])
+    def test_export_leaves_no_autograd_history(self, through_view):
+        model = Counter(lambda t, x: x * (t[0] if through_view else t).add_(x[0]))
         torch.export.export(model, (X.clone().requires_grad_(),), strict=False)
         self.assertIsNone(model.count.grad_fn)
         self.assertFalse(model.count.requires_grad)
 
     @parametrize("read", READS)
-    def test_value_read_before_a_write_is_refused(self, read):
-        model = Counter(lambda count, x: x * READS[read](count) + count.add_(1))
+    @parametrize("tracer", TRACERS)
+    def test_value_read_before_a_write_is_refused(self, read, tracer):
+        model = Counter(lambda count, x: x * READS[read](count) + count[0].add_(1))
         with self.assertRaisesRegex(RuntimeError, "Python value and then mutated"):
-            make_fx(model)(X)
-        with self.assertRaisesRegex(RuntimeError, "Python value and then mutated"):
-            torch.export.export(model, (X,), strict=False)
-        self.assertEqual(model.count, torch.ones(1))
+            TRACERS[tracer](model)
 
     @parametrize("read", READS)
-    def test_value_that_is_only_read(self, read):
-        model = Counter(lambda count, x: x * READS[read](count))
+    @parametrize("tracer", TRACERS)
+    def test_value_that_is_only_read(self, read, tracer):
+        other = torch.zeros(2)
+        model = Counter(lambda t, x: x * READS[read](t) + other.mul_(0))
+        self.assertEqual(TRACERS[tracer](model)(-X), model(-X))
+
+    def test_advice_for_a_first_call_can_be_followed(self):
+        def step(flag, x):
+            scale = 2 if flag.item() == 0 else 3
+            flag.zero_()
+            return x * scale
+
+        model = Counter(step)
+        with self.assertRaisesRegex(RuntimeError, "call the function once before"):
+            make_fx(Counter(step))(X)
+        model(X)
         self.assertEqual(make_fx(model)(X)(-X), model(-X))
 
-    def test_inputs_are_still_mutated(self):
-        x = torch.zeros(2)
-        make_fx(lambda x: x.add_(1))(x)
-        self.assertEqual(x, torch.ones(2))
+    def test_check_can_be_turned_off(self):
+        model = Counter(lambda count, x: x * count.item() + count.add_(1))
+        traced = make_fx(model, _error_on_data_dependent_ops=False)(X)
+        self.assertEqual(traced(X), X + 3)
+
+    def test_real_tracing_runs_the_function(self):
+        model, x = Counter(lambda count, x: x.add_(count.add_(1))), torch.zeros(2)
+        make_fx(model)(x)
+        self.assertEqual([model.count, x], [torch.tensor([2.0]), torch.full((2,), 2.0)])
 
 
 if __name__ == "__main__":

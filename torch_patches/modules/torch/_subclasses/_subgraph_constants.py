@@ -1,105 +1,97 @@
 """Keeps constant propagation from looking through control flow.
 
-A subgraph is run several times while it is traced, and any number of times
-afterwards. So a write that it makes to a constant from outside cannot be
-folded, and what one iteration of a loop sees says nothing about the others.
+A branch or a loop body is run several times while it is traced, and any number
+of times afterwards. So a write that it makes to a constant from outside cannot
+be folded, and what one iteration of a loop sees says nothing about the others.
 """
 
 from __future__ import annotations
 
-import itertools
 import threading
 from contextlib import contextmanager
-from typing import Any, TYPE_CHECKING, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, TypeVar
 from weakref import WeakKeyDictionary, WeakSet
 
 import torch
+import torch.utils._pytree as pytree
 from torch._subclasses._tensor_writes import storage_of
 
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Mapping, Sequence
+    from collections.abc import Iterator, Sequence
 
     from torch import Tensor, UntypedStorage
-    from torch._ops import HigherOrderOperator, OpOverload
+    from torch._ops import OpOverload
+    from torch._subclasses.fake_tensor import FakeTensor
 
 
-__all__ = [
-    "ConstantScopes",
-    "note_declared_writes",
-    "subgraph_scope",
-    "without_known_value",
-]
+__all__ = ["scopes", "without_known_value"]
 
 _T = TypeVar("_T")
 
-_LOOPS = ("map", "map_impl", "scan", "while_loop", "while_loop_stack_output")
-_clock = itertools.count(1)
+
+@dataclass
+class _Scope:
+    repeats: bool
+    # The fake storages of the constants that were made inside
+    own: WeakSet[UntypedStorage] = field(default_factory=WeakSet)
+    # Those of the constants from outside that a Python value came from
+    read: WeakSet[UntypedStorage] = field(default_factory=WeakSet)
+    # For the real storage of a folded constant, the fake ones that it came from
+    sources: WeakKeyDictionary[UntypedStorage, set[UntypedStorage]] = field(
+        default_factory=WeakKeyDictionary
+    )
 
 
-class _Scope(threading.local):
-    # When the innermost subgraph and the innermost loop were entered, or 0
-    subgraph = 0
-    loop = 0
-
-
-_scope = _Scope()
-
-
-@contextmanager
-def subgraph_scope(op: object) -> Iterator[None]:
-    """Surrounds a run of the subgraphs of the higher-order operator ``op``."""
-    outer = _scope.subgraph, _scope.loop
-    _scope.subgraph = next(_clock)
-    if getattr(op, "__name__", None) in _LOOPS:
-        _scope.loop = _scope.subgraph
-    try:
-        yield
-    finally:
-        _scope.subgraph, _scope.loop = outer
-
-
-class ConstantScopes:
-    """Where the constants of one fake mode were made, and what loops did to them."""
+class _Scopes(threading.local):
+    """The branches and loops that are being run, outermost first."""
 
     def __init__(self) -> None:
-        self._made_at: WeakKeyDictionary[UntypedStorage, int] = WeakKeyDictionary()
-        self._folded_in_loop: WeakSet[UntypedStorage] = WeakSet()
-        self._loop_took_value = False
-        self._loop_overwrote_folded = False
+        self._stack: list[_Scope] = []
 
-    def add(self, fake: Tensor) -> None:
-        if (storage := storage_of(fake)) is not None:
-            self._made_at.setdefault(storage, next(_clock))
+    @contextmanager
+    def enter(self, *, repeats: bool) -> Iterator[None]:
+        self._stack.append(_Scope(repeats))
+        try:
+            yield
+        finally:
+            self._stack.pop()
 
-    def is_local(self, fake: Tensor) -> bool:
-        return self._made_since(fake, _scope.subgraph)
+    def note_new_constant(self, fake: FakeTensor) -> None:
+        if self._stack and (storage := storage_of(fake)) is not None:
+            for scope in self._stack:
+                scope.own.add(storage)
 
-    def note_fold(self, func: OpOverload, fakes: Iterable[Tensor]) -> None:
-        if not _scope.loop:
-            return
-        if not func.is_view:
-            self._folded_in_loop.update(
-                storage_of(f) for f in fakes if not self._made_since(f, _scope.loop)
-            )
-        self._loop_took_value |= torch.Tag.data_dependent_output in func.tags
-        self._check_loops()
+    def note_fold(
+        self, func: OpOverload, fakes: Sequence[FakeTensor], out: object
+    ) -> None:
+        for loop in self._stack:
+            if not loop.repeats:
+                continue
+            sources = {s for s in map(storage_of, fakes) if s not in loop.own}
+            for fake in fakes:
+                sources |= loop.sources.get(storage_of(fake.constant), set())
+            if torch.Tag.data_dependent_output in func.tags:
+                loop.read |= sources
+            for result in pytree.tree_leaves(out):
+                if isinstance(result, torch.Tensor) and torch._C._has_storage(result):
+                    loop.sources[storage_of(result)] = sources
 
-    def note_write(self, fake: Tensor) -> None:
-        if _scope.loop and storage_of(fake) in self._folded_in_loop:
-            self._loop_overwrote_folded = True
-            self._check_loops()
-
-    def _made_since(self, fake: Tensor, time: int) -> bool:
-        return not time or self._made_at.get(storage_of(fake), 0) > time
-
-    def _check_loops(self) -> None:
-        if self._loop_took_value and self._loop_overwrote_folded:
+    def may_fold_write(self, tensor: Tensor) -> bool:
+        if not self._stack:
+            return True
+        storage = storage_of(tensor)
+        if any(storage in scope.read for scope in self._stack):
             raise RuntimeError(
                 "A loop reads a tensor constant from outside as a Python value and "
                 "also mutates it, so that value would only be right in the first "
                 "iteration. Make the tensor one of the loop's carried values."
             )
+        return storage in self._stack[-1].own
+
+
+scopes = _Scopes()
 
 
 def without_known_value(value: _T) -> _T:
@@ -112,26 +104,3 @@ def without_known_value(value: _T) -> _T:
     fresh = value.clone()
     fresh.constant = None
     return fresh
-
-
-def note_declared_writes(
-    op: HigherOrderOperator, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> None:
-    """Drop what is known of the operands that ``op`` says it may write to."""
-    if indices := kwargs.get("mutated_arg_indices"):
-        operands = [x for arg in args if isinstance(arg, (list, tuple)) for x in arg]
-        written = [operands[int(i)] for i in indices.split(",")]
-    elif op.name() == "triton_kernel_wrapper_mutation":
-        written = list(kwargs["kwargs"].values())
-    else:
-        return
-
-    from torch.fx.experimental.proxy_tensor import get_proxy_mode
-
-    tensors = [t for t in written if isinstance(t, torch.Tensor)]
-    if (mode := get_proxy_mode()) is not None:
-        mode.traced_memory.overwrite(tensors)
-    for tensor in tensors:
-        if isinstance(tensor, torch._subclasses.FakeTensor):
-            tensor.constant = None
-            tensor.fake_mode.fake_tensor_converter.note_write(tensor)

@@ -103,7 +103,4 @@ class BorrowedMemory:
         self._written.update(s for s in map(storage_of, tensors) if s is not None)
 
     def is_out_of_date(self, real: Tensor) -> bool:
-        storage = storage_of(real)
-        return storage is not None and (
-            storage in self._written or self._stand_ins.get(storage) in self._written
-        )
+        return storage_of(real) in self._written or self.stand_in(real) in self._written

@@ -1,56 +1,64 @@
-"""Sends the siblings of torch.tensor to it when their data holds traced values."""
+"""Traces the siblings of torch.tensor on data that they cannot read as it is."""
 
 from __future__ import annotations
 
-from typing import Any, TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 import torch
-from torch._dynamo.variables.base import VariableTracker
+from torch._dynamo.utils import proxy_args_kwargs
+from torch._dynamo.variables.builder import wrap_fx_proxy
 from torch._dynamo.variables.lists import ListVariable, SizeVariable, TupleVariable
 from torch._dynamo.variables.tensor import SymNodeVariable
-from torch.fx.experimental._tensor_constructors import bind_constructor
+from torch._subclasses._size_constants import may_specialize
+from torch.fx.experimental._tensor_constructors import construct
 
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Iterator, Sequence
 
     from torch._dynamo.symbolic_convert import InstructionTranslatorBase
+    from torch._dynamo.variables.base import VariableTracker
 
 
-def _holds_traced_values(data: VariableTracker) -> bool:
+def _elements(data: VariableTracker) -> Iterator[VariableTracker]:
     if isinstance(data, (ListVariable, TupleVariable)):
-        return any(x.is_tensor() or _holds_traced_values(x) for x in data.items)
-    return isinstance(data, SymNodeVariable)
+        for item in data.items:
+            yield from _elements(item)
+    else:
+        yield data
 
 
-def call_as_torch_tensor(
+def _needs_operators(data: VariableTracker, exporting: bool) -> bool:
+    if data.is_tensor():
+        return False
+    elements = list(_elements(data))
+    sizes = [e.sym_num for e in elements if isinstance(e, SymNodeVariable)]
+    sizes = [size for size in sizes if isinstance(size, torch.types.py_sym_types)]
+    # Otherwise the constructor specializes the sizes. That lets a lone one be
+    # read back, and torch.compile can compile again for other sizes.
+    return (
+        any(element.is_tensor() for element in elements)
+        or not all(map(may_specialize, sizes))
+        or (exporting and bool(sizes) and len(elements) > 1)
+    )
+
+
+def call_constructor(
     tx: InstructionTranslatorBase,
-    func: Callable[..., Any],
+    name: str,
     args: Sequence[VariableTracker],
     kwargs: dict[str, VariableTracker],
 ) -> VariableTracker | None:
-    given = [x.realize() for x in (*args, *kwargs.values())]
-    traced = [x for x in given if _holds_traced_values(x)]
-    if len(traced) != 1:
+    given = [*args, *kwargs.values()]
+    if name == "new" and any(
+        isinstance(x, (SizeVariable, SymNodeVariable)) for x in given
+    ):
         return None
-    data = traced[0]
-    is_list = isinstance(data, (ListVariable, TupleVariable))
-    stand_in = [] if is_list and not isinstance(data, SizeVariable) else data
-
-    values = []
-    for x in given:
-        if x is data:
-            values.append(stand_in)
-        elif x.is_tensor():
-            values.append(x.as_proxy().node.meta["example_value"])
-        elif x.is_python_constant():
-            values.append(x.as_python_constant())
-        else:
-            return None
-    bound = bind_constructor(
-        func, values[: len(args)], dict(zip(kwargs, values[len(args) :]))
+    exporting = tx.export or torch.compiler.is_exporting()
+    if not any(_needs_operators(x, exporting) for x in given):
+        return None
+    proxy_args, proxy_kwargs = proxy_args_kwargs(args, kwargs)
+    proxy = tx.output.create_proxy(
+        "call_function", construct, (name, *proxy_args), proxy_kwargs
     )
-    if bound is None or bound[0] is not stand_in:
-        return None
-    options = {name: VariableTracker.build(tx, v) for name, v in bound[1].items()}
-    return VariableTracker.build(tx, torch.tensor).call_function(tx, [data], options)
+    return wrap_fx_proxy(tx, proxy)

@@ -9,51 +9,13 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import torch
+from torch._higher_order_ops.operand_table import describe
 from torch.fx import GraphModule, Node
 from torch.fx.graph_module import _del_attr, _get_attr
 from torch.fx.node import map_arg
 
 
 __all__ = ["hoist_subgraph_constants_pass"]
-
-
-class _Operands(NamedTuple):
-    """Which arguments of an operator its subgraphs take last."""
-
-    # Positions of the arguments that hold the subgraphs
-    subgraphs: tuple[int, ...]
-    # Position of the list of operands, or None if they are the last arguments
-    position: int | None
-
-
-_OPERANDS = {
-    "associative_scan": [_Operands((0,), 2)],
-    "cond": [_Operands((1, 2), 3)],
-    "flex_attention": [_Operands((3,), 7), _Operands((4,), 8)],
-    "hints_wrapper": [_Operands((0,), 1)],
-    "invoke_subgraph": [_Operands((0,), None)],
-    "map_impl": [_Operands((0,), 2)],
-    "run_const_graph": [_Operands((0,), 1)],
-    "scan": [_Operands((0,), 3)],
-    "strict_mode": [_Operands((0,), 1)],
-    "switch": [_Operands((1,), 2)],
-    "tag_activation_checkpoint": [_Operands((0,), None)],
-    "while_loop": [_Operands((0, 1), 3)],
-    "while_loop_stack_output": [_Operands((0, 1), 3)],
-    "wrap": [_Operands((0,), None)],
-    "wrap_with_autocast": [_Operands((4,), None)],
-    "wrap_with_set_grad_enabled": [_Operands((1,), None)],
-}
-
-
-def _operands_of(node: Node) -> list[_Operands]:
-    if not isinstance(node.target, torch._ops.HigherOrderOperator):
-        return []
-    from torch._higher_order_ops.base_hop import BaseHOP
-
-    if isinstance(node.target, BaseHOP):
-        return [_Operands((0,), None)]
-    return _OPERANDS.get(node.target.name(), [])
 
 
 def _subgraphs_in(gm: GraphModule, arguments: list[Any]) -> list[GraphModule]:
@@ -77,7 +39,7 @@ class _Hoister:
     def hoist_into(self, gm: GraphModule) -> None:
         changed = False
         for node in list(gm.graph.nodes):
-            for operands in _operands_of(node):
+            for operands in describe(node.target).operands:
                 subgraphs = _subgraphs_in(
                     gm, [node.args[i] for i in operands.subgraphs]
                 )

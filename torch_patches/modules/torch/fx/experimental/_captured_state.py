@@ -1,103 +1,101 @@
-"""Tensors that the traced function writes to without having been given them.
+"""Watches the tensors that a traced function uses without having been given them.
 
-These are the state of a model. The graph repeats the write on every call, so
-tracing must not leave it behind, and cannot treat the value as a literal.
+These are the state of a model, and the graph repeats its writes on every call.
 """
 
 from __future__ import annotations
 
+import operator
 from contextlib import contextmanager
-from typing import Any, TYPE_CHECKING
+from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 import torch
+from torch import Tensor
 from torch._subclasses._tensor_writes import storage_of
-from torch.fx.experimental._traced_memory import (
-    active_fake_mode,
-    is_real,
-    MemoryObserver,
-)
+from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import _disable_current_modes
 
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Iterable, Iterator
 
-    from torch import Tensor, UntypedStorage
-    from torch.fx.experimental._traced_memory import Memory, TracedMemory
-
-
-__all__ = ["CapturedState", "untraced"]
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx import Node, Tracer
 
 
-@contextmanager
-def untraced() -> Iterator[None]:
-    """Compute on real tensors, unseen by any mode."""
+__all__ = ["CapturedState"]
+
+
+def _active_fake_mode() -> FakeTensorMode | None:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
+
+
+def _scalar_value(tensor: Tensor) -> object:
     with torch._C.DisableTorchFunction(), _disable_current_modes():
-        with torch._C._DisableFuncTorch():
-            yield
+        is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_meta
+        return tensor.item() if is_plain and tensor.numel() == 1 else None
 
 
-class CapturedState(MemoryObserver):
-    def __init__(self, traced: TracedMemory) -> None:
-        self._traced = traced
-        self._tensors: dict[int, tuple[Tensor, Memory]] = {}
-        self._leaves: set[int] = set()
-        self._layouts: dict[int, Tensor] = {}
-        self._contents: dict[Memory, tuple[UntypedStorage, UntypedStorage]] = {}
+class CapturedState:
+    def __init__(self, tracer: Tracer) -> None:
+        self._tracer = tracer
+        self._written: WeakSet[torch.UntypedStorage] = WeakSet()
+        self._without_grad: dict[int, Tensor] = {}
+        self._read: dict[int, tuple[Tensor, object]] = {}
+        self._visited: set[Node] = set()
 
-    def __contains__(self, tensor: Tensor) -> bool:
-        return id(tensor) in self._tensors
-
-    def before_use(self, tensor: Tensor, memory: Memory) -> None:
-        if memory.captured and not self._traced.is_traced(tensor):
-            if is_real(tensor) and id(tensor) not in self._tensors:
-                self._tensors[id(tensor)] = tensor, memory
-                with torch._C.DisableTorchFunction():
-                    if tensor.is_leaf:
-                        self._leaves.add(id(tensor))
-
-    def before_write(self, tensor: Tensor, memory: Memory) -> None:
-        if active_fake_mode() is not None or not is_real(tensor):
-            return
-        if id(tensor) in self._tensors and id(tensor) not in self._layouts:
-            with untraced():
-                self._layouts[id(tensor)] = tensor.detach()
-        # A subgraph cannot tell whether its operands are captured.
-        if memory.captured or self._traced.parent is not None:
-            self.save_contents(tensor, memory)
-
-    def save_contents(self, tensor: Tensor, memory: Memory) -> None:
-        if self._traced.parent is not None:
-            self._traced.parent.mode.captured_state.save_contents(tensor, memory)
-        elif memory not in self._contents:
+    def note_writes(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
             if (storage := storage_of(tensor)) is not None:
-                with untraced():
-                    self._contents[memory] = storage, storage.clone()
+                self._written.add(storage)
+            if _active_fake_mode() is not None:
+                with torch._C.DisableTorchFunction():
+                    base = tensor if tensor._base is None else tensor._base
+                    if not is_fake(base) and not base.requires_grad:
+                        self._without_grad[id(base)] = base
 
-    def after_return(self, function: Callable[..., Any], result: Any) -> Any:
-        for tensor, memory in self._tensors.values():
-            if memory.captured and memory.baked and memory.written:
-                raise RuntimeError(
-                    f"A {tensor.dtype} tensor of shape {list(tensor.shape)} that is "
-                    "not an input of the trace was read as a Python value and then "
-                    "mutated, so that value would be wrong from the second call on. "
-                    "Register the tensor as a buffer, or pass it as an input."
-                )
-        return result
+    def note_read(self, arguments: Iterable[object]) -> None:
+        """A Python value, which the graph will hold as a literal, came from these."""
+        pending = [a.node if isinstance(a, torch.fx.Proxy) else a for a in arguments]
+        while pending:
+            source = pending.pop()
+            if isinstance(source, Tensor):
+                self._read.setdefault(id(source), (source, _scalar_value(source)))
+            elif isinstance(source, torch.fx.Node) and source not in self._visited:
+                self._visited.add(source)
+                if source.op == "get_attr":
+                    pending.append(
+                        operator.attrgetter(source.target)(self._tracer.root)
+                    )
+                elif isinstance(source.meta.get("val"), Tensor):
+                    pending += source.all_input_nodes
 
-    def close(self) -> None:
-        with untraced():
-            for memory, (storage, contents) in self._contents.items():
-                if memory.captured:
-                    if storage.nbytes() < contents.nbytes():
-                        storage.resize_(contents.nbytes())
-                    storage[: contents.nbytes()].copy_(contents)
-            for key, layout in self._layouts.items():
-                self._tensors[key][0].data = layout
-            # Autograd sees the write even when a fake mode does not perform it.
-            for key in self._leaves:
-                tensor, _ = self._tensors[key]
-                if not tensor.is_leaf and not tensor._is_view():
-                    tensor.detach_()
-        for record in (self._tensors, self._leaves, self._layouts, self._contents):
-            record.clear()
+    @contextmanager
+    def watch(self) -> Iterator[None]:
+        try:
+            yield
+            for tensor, value in self._read.values():
+                if self._has_changed(tensor, value):
+                    raise RuntimeError(
+                        f"A {tensor.dtype} tensor of shape {list(tensor.shape)} that "
+                        "is not an input of the trace was read as a Python value and "
+                        "then mutated, so the graph would be wrong from the second call "
+                        "on. If only the first call mutates it, call the function once "
+                        "before tracing. Otherwise compute with the tensor itself."
+                    )
+        finally:
+            # Autograd records a write even when a fake mode does not perform it.
+            with torch._C.DisableTorchFunction(), _disable_current_modes():
+                for tensor in self._without_grad.values():
+                    if tensor.grad_fn is not None:
+                        tensor.detach_()
+            self._without_grad.clear()
+            self._read.clear()
+
+    def _has_changed(self, tensor: Tensor, value: object) -> bool:
+        written = storage_of(tensor) in self._written
+        if (fake_mode := _active_fake_mode()) is None:
+            return written and (value is None or value != _scalar_value(tensor))
+        stand_in = fake_mode.fake_tensor_converter.borrowed_memory.stand_in(tensor)
+        return written or stand_in in self._written

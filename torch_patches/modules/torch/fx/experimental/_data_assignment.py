@@ -1,127 +1,124 @@
-"""Traces ``Tensor.data``, whose getter and setter go around the dispatcher."""
+"""Traces ``tensor.data = value``, which swaps the storage without dispatching."""
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from typing import Any, TYPE_CHECKING
 
 import torch
 import torch.utils._pytree as pytree
 from torch import Tensor
 from torch._subclasses._tensor_writes import storage_of
-from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx.experimental._traced_memory import is_real, MemoryObserver
+from torch._subclasses.fake_tensor import FakeTensor, is_fake
+from torch.utils._python_dispatch import _disable_current_modes
 
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from torch.fx.experimental._traced_memory import TracedMemory
+    from collections.abc import MutableMapping, Sequence
 
 
-__all__ = ["DATA_ACCESSORS", "DataAssignments"]
+__all__ = ["DataAssignments", "GET_DATA", "SET_DATA"]
 
 GET_DATA = torch._C.TensorBase.data.__get__
 SET_DATA = torch._C.TensorBase.data.__set__
-DATA_ACCESSORS = frozenset({GET_DATA, SET_DATA})
 
 
 def _is_plain(value: object) -> bool:
-    return (is_real(value) or type(value) is FakeTensor) and (
-        storage_of(value) is not None
+    return (
+        type(value) in (Tensor, torch.nn.Parameter, FakeTensor)
+        and not torch._C._functorch.is_functorch_wrapped_tensor(value)
+        and torch._C._has_storage(value)
     )
 
 
-def _has_same_layout(a: Tensor, b: Tensor) -> bool:
+def _are_equal(a: object, b: object) -> bool:
     from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
-    return a.dtype == b.dtype and statically_known_true(
-        sym_eq(
-            (*a.shape, *a.stride(), a.storage_offset()),
-            (*b.shape, *b.stride(), b.storage_offset()),
-        )
-    )
+    return statically_known_true(sym_eq(a, b))
 
 
 def _is_same_view(a: Tensor, b: Tensor) -> bool:
-    return storage_of(a) is storage_of(b) and _has_same_layout(a, b)
+    storage = storage_of(a)
+    if is_fake(b) and not is_fake(a):  # as in real.data += 1 under a fake mode
+        storage = b.fake_mode.fake_tensor_converter.borrowed_memory.stand_in(a)
+    layouts = ((*t.shape, *t.stride(), t.storage_offset()) for t in (a, b))
+    return storage is storage_of(b) and a.dtype == b.dtype and _are_equal(*layouts)
 
 
-class DataAssignments(MemoryObserver):
-    """From an assignment on, the tensor is traced as an alias of the value.
+class DataAssignments:
+    def __init__(self, slots: MutableMapping[Tensor, Any]) -> None:
+        self._slots = slots
+        self._grad_enabled = torch.is_grad_enabled()
+        # What each assigned tensor was before, in case it is an input.
+        self._originals = torch.utils.weak.WeakTensorKeyDictionary()
 
-    If the tensor outlives the call, its last value is copied back at the end.
-    """
-
-    def __init__(self, traced: TracedMemory) -> None:
-        self._traced = traced
-        self._originals: dict[int, tuple[Tensor, Tensor]] = {}
-
-    def access(self, func: Callable[..., Any], tensor: Tensor, *args: Tensor) -> Any:
-        if func == SET_DATA:
-            return self._assign(tensor, *args)
-        # The getter calls dispatch modes directly, but not the pre-dispatch ones.
-        if self._traced.mode.pre_dispatch:
-            return tensor.detach()
-        return func(tensor)
-
-    def _assign(self, tensor: Tensor, value: Tensor) -> None:
-        if not (_is_plain(tensor) and _is_plain(value)) or _is_same_view(tensor, value):
-            SET_DATA(tensor, value)
-            return
-
-        alias = value.detach()
-        if is_real(tensor) != is_real(alias):
-            # tensor.data += 1 assigns the fake stand-in of tensor back to it
-            self._traced.use([tensor])
-            memory = self._traced.find(tensor)
-            if memory is self._traced.find(alias) and _has_same_layout(tensor, alias):
-                return
+    def assign(self, tensor: Tensor, value: Tensor) -> None:
+        if not (_is_plain(tensor) and _is_plain(value)):
+            return SET_DATA(tensor, value)
+        if is_fake(value) and not is_fake(tensor):
+            if _is_same_view(tensor, value):
+                return None
             raise RuntimeError(
-                "Cannot trace an assignment to the .data of a tensor that is not an "
-                "input of the trace, as it would be mutated. Register the tensor as "
-                "a buffer, or write to it with copy_()."
+                "Cannot trace an assignment to the .data of a real tensor under a fake "
+                "mode. Write to it with copy_(), or make it an input of the trace; "
+                "export does that for a tensor that is registered as a buffer."
             )
-        if id(tensor) not in self._originals and self._outlives_call(tensor):
-            self._originals[id(tensor)] = tensor, tensor.detach()
-        self._point(tensor, alias)
+        if is_fake(tensor) and not is_fake(value):
+            value = value.detach()  # its fake stand-in
+        # The graph reads a tensor that it captured when it runs, new data and all.
+        if tensor not in self._slots or _is_same_view(tensor, value):
+            return SET_DATA(tensor, value)
 
-    def after_return(self, function: Callable[..., Any], result: Any) -> Any:
-        changed = [p for p in self._originals.values() if not _is_same_view(*p)]
-        if not changed:
+        if tensor not in self._originals:
+            with _disable_current_modes():
+                self._originals[tensor] = tensor.detach(), self._slots[tensor]
+        traced = self._with_gradient_of(tensor, value.detach())
+        tensor.data = value
+        self._slots[tensor] = self._slots[traced]
+        return None
+
+    def _with_gradient_of(self, tensor: Tensor, value: Tensor) -> Tensor:
+        """The graph may be run with a gradient that the example did not need."""
+        if (
+            self._slots[tensor].constant is not None
+            or not all(t.is_floating_point() or t.is_complex() for t in (tensor, value))
+            or not _are_equal(tensor.shape, value.shape)
+        ):
+            return value
+        in_no_grad_block = self._grad_enabled and not torch.is_grad_enabled()
+        with torch.enable_grad() if in_no_grad_block else nullcontext():
+            result = torch.empty_like(value).copy_(tensor)
+        result.detach().copy_(value)
+        return result
+
+    def write_back(self, inputs: Sequence[object], result: Any) -> Any:
+        """Make the graph leave in each input the value that it was assigned last."""
+        if not self._originals:
             return result
-        overwritten = {storage_of(original) for _, original in changed}
+        changed = [
+            (tensor, *self._originals.pop(tensor))
+            for tensor in inputs
+            if isinstance(tensor, Tensor) and tensor in self._originals
+        ]
+        changed = [c for c in changed if not _is_same_view(c[0], c[1])]
+        overwritten = {storage_of(original) for _, original, _ in changed}
 
         def rescue(tensor: Tensor) -> Tensor:
             return tensor.clone() if storage_of(tensor) in overwritten else tensor
 
         result = pytree.tree_map_only(Tensor, rescue, result)
-        values = [rescue(tensor.detach()) for tensor, _ in changed]
-        for (_, original), value in zip(changed, values):
+        values = [rescue(tensor.detach()) for tensor, _, _ in changed]
+        for (_, original, slot), value in zip(changed, values):
             before, after = ((t.shape, t.dtype, t.device) for t in (original, value))
             if before != after:
                 raise RuntimeError(
                     "Cannot trace an assignment to .data that changes the shape, dtype "
-                    f"or device of an input or of module state, from {before} to {after}."
+                    f"or device of an input or of module state, from {before} to {after}. "
+                    "Make that change before tracing, or use a new tensor."
                 )
-            original.copy_(value)
+            if not is_fake(original):  # the old memory is still the caller's
+                with _disable_current_modes():
+                    original = torch.empty_like(original)
+            self._slots[original] = slot
+            original.detach().copy_(value)
         return result
-
-    def close(self) -> None:
-        with torch._C.DisableTorchFunction():
-            for tensor, original in self._originals.values():
-                tensor.data = original
-        self._originals.clear()
-
-    def _outlives_call(self, tensor: Tensor) -> bool:
-        self._traced.use([tensor])
-        if not self._traced.is_traced(tensor):
-            return True
-        return tensor in self._traced.mode.captured_state or any(
-            tensor is given for given in pytree.tree_leaves(self._traced.inputs)
-        )
-
-    def _point(self, tensor: Tensor, alias: Tensor) -> None:
-        with torch._C.DisableTorchFunction():
-            tensor.data = alias
-        slots = self._traced.mode.tracer.tensor_tracker
-        slots[tensor] = slots[alias]
