@@ -1,6 +1,6 @@
 # Owner(s): ["oncall: export"]
+import collections
 import copy
-import dataclasses
 import threading
 
 import torch
@@ -9,10 +9,12 @@ from torch.export import export
 from torch.testing._internal.common_utils import run_tests, TestCase
 
 
-@dataclasses.dataclass
-class Annotation:
-    scales: list
-    partner: torch.fx.Node | None = None
+Range = collections.namedtuple("Range", ["bounds", "signed"])
+
+
+class Options(dict):
+    def __init__(self, level):
+        super().__init__(level=level)
 
 
 class Branching(torch.nn.Module):
@@ -24,17 +26,22 @@ def all_nodes(gm):
     return [node for module in gm.modules() for node in module.graph.nodes]
 
 
+def copy_of(tag):
+    graph = torch.fx.Graph()
+    graph.placeholder("x").meta["custom"] = tag
+    return next(iter(copy.deepcopy(graph).nodes)).meta["custom"]
+
+
 class TestCopiesOwnCustomMeta(TestCase):
-    def test_deep_copy_shares_nothing(self):
+    def test_deep_copy_shares_no_container(self):
         ep = export(Branching(), (torch.ones(2),))
         for node in all_nodes(ep.graph_module):
-            node.meta["custom"] = {"range": ([0, 1],), "spec": Annotation([2.0])}
+            node.meta["custom"] = {"range": ([0, 1],), "seen": set()}
         for node in all_nodes(copy.deepcopy(ep).graph_module):
             node.meta["custom"]["range"][0].append(2)
-            node.meta["custom"]["spec"].scales.clear()
+            node.meta["custom"]["seen"].add("copy")
         for node in all_nodes(ep.graph_module):
-            self.assertEqual(node.meta["custom"]["range"], ([0, 1],))
-            self.assertEqual(node.meta["custom"]["spec"].scales, [2.0])
+            self.assertTrue(node.meta["custom"] == {"range": ([0, 1],), "seen": set()})
 
     def test_nodes_of_a_copy_do_not_share_a_tag(self):
         graph = export(torch.nn.Tanh(), (torch.ones(2),)).graph
@@ -44,21 +51,30 @@ class TestCopiesOwnCustomMeta(TestCase):
         lists = [node.meta["custom"]["bits"] for node in copy.deepcopy(graph).nodes]
         self.assertEqual(len({id(bits) for bits in lists}), 3)
 
-    def test_references_to_nodes_follow_the_copy(self):
-        graph = export(torch.nn.Tanh(), (torch.ones(2),)).graph
-        x, tanh, _ = graph.nodes
-        tanh.meta["custom"] = {"inputs": {x: 8}, "spec": Annotation([], x)}
-        new_x, new_tanh, _ = copy.deepcopy(graph).nodes
-        self.assertIs(next(iter(new_tanh.meta["custom"]["inputs"])), new_x)
-        self.assertIs(new_tanh.meta["custom"]["spec"].partner, new_x)
+    def test_other_objects_keep_their_identity(self):
+        node = torch.fx.Graph().placeholder("y")
+        objects = [node, torch.ones(2), Branching(), threading.Lock(), Options(1)]
+        for value in objects:
+            self.assertIs(copy_of(value), value)
+            self.assertIs(copy_of({"in": [(value,)]})["in"][0][0], value)
 
-    def test_object_that_cannot_be_copied_is_reported(self):
-        graph = export(torch.nn.Tanh(), (torch.ones(2),)).graph
-        lock = threading.Lock()
-        list(graph.nodes)[1].meta["custom"] = {"lock": lock}
-        with self.assertWarnsRegex(UserWarning, "custom metadata of tanh"):
-            duplicate = copy.deepcopy(graph)
-        self.assertIs(list(duplicate.nodes)[1].meta["custom"]["lock"], lock)
+    def test_standard_containers_keep_their_type(self):
+        for key, tag in (
+            (0, Range([0, 1], True)),
+            (0, [[0]]),
+            ((0, 1), collections.OrderedDict({(0, 1): [0]})),
+            (torch.int8, collections.defaultdict(list, {torch.int8: [0]})),
+        ):
+            duplicate = copy_of(tag)
+            self.assertTrue(type(duplicate) is type(tag) and duplicate == tag)
+            self.assertIsNot(duplicate[key], tag[key])
+
+    def test_cycle(self):
+        tag = {"users": []}
+        tag["users"].append((tag,))
+        duplicate = copy_of(tag)
+        self.assertIsNot(duplicate, tag)
+        self.assertIs(duplicate["users"][0][0], duplicate)
 
     def test_export_gives_each_node_its_own_meta(self):
         class Model(torch.nn.Module):

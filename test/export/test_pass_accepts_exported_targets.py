@@ -119,6 +119,23 @@ class TestPassAcceptsExportedTargets(TestCase):
         with self.assertRaisesRegex(ExportPassBaseError, "call_module"):
             Pass()(gm)
 
+    def test_subgraph_in_another_ir_is_left_alone(self):
+        class Region(torch.nn.Module):
+            def forward(self, x):
+                with torch.no_grad():
+                    y = x.sin()
+                return x + y
+
+        x = torch.randn(3)
+        gm = export(Region(), (x,)).graph_module
+        (body,) = gm.children()
+        _, sin, _ = body.graph.nodes
+        sin.target = torch.cos
+        body.recompile()
+        with self.assertLogs("torch._export.pass_base"):
+            new = Pass()(gm).graph_module
+        self.assertEqual(new(x), (x + x.cos(),))
+
 
 if __name__ == "__main__":
     run_tests()

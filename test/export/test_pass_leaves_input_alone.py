@@ -69,15 +69,57 @@ class TestPassLeavesInputAlone(TestCase):
     def test_custom_metadata(self):
         class Tag(Pass):
             def call_operator(self, op, args, kwargs, meta):
-                meta["custom"]["passes"].append("tag")
+                meta["custom"]["passes"].add("tag")
                 return super().call_operator(op, args, kwargs, meta)
 
         ep = export(Function(torch.exp), (torch.ones(2),))
         _, node, _ = ep.graph.nodes
-        node.meta["custom"] = {"passes": []}
+        node.meta["custom"] = {"passes": set(), "owner": ep}
         _, new_node, _ = ep._transform_do_not_use(Tag()).graph.nodes
-        self.assertEqual(node.meta["custom"], {"passes": []})
-        self.assertEqual(new_node.meta["custom"], {"passes": ["tag"]})
+        self.assertEqual(node.meta["custom"]["passes"], set())
+        self.assertEqual(new_node.meta["custom"]["passes"], {"tag"})
+        self.assertIs(new_node.meta["custom"]["owner"], ep)
+
+    def test_lifted_constant_is_not_copied(self):
+        class Record(Pass):
+            def call_operator(self, op, args, kwargs, meta):
+                seen.append(args[1].data)
+                return super().call_operator(op, args, kwargs, meta)
+
+        table, seen = torch.ones(3), []
+        ep = export(Function(lambda x: x * table), (torch.ones(3),))
+        recorded = values(ep)[0].constant
+        new = ep._transform_do_not_use(Record())
+        self.assertIs(values(new)[0].constant, recorded)
+        self.assertIs(seen[0], recorded)
+
+    def test_item_of_an_attribute_stays_what_it_was(self):
+        class Head(torch.nn.Module):
+            def __init__(self, size):
+                super().__init__()
+                self.size = size
+
+            def forward(self, x):
+                return x.new_ones((self.size + 1).item())
+
+        for size, kind in (
+            (torch.tensor(2), int),
+            (torch.nn.Buffer(torch.tensor(2)), torch.SymInt),
+        ):
+            gm = export(Head(size), (torch.ones(2),)).module(check_guards=False)
+            (result,) = Pass()(gm).graph_module.graph.output_node().all_input_nodes
+            self.assertIsInstance(result.meta["val"].shape[0], kind)
+
+    def test_real_inputs_are_computed_with(self):
+        class Record(Pass):
+            def output(self, results, meta):
+                seen.append(results[0].data.tolist())
+                return super().output(results, meta)
+
+        gm, seen = export(Function(torch.neg), (torch.ones(2),)).graph_module, []
+        gm.meta["args"] = (torch.tensor([1.0, 2.0]),)
+        Record()(gm)
+        self.assertEqual(seen, [[-1, -2]])
 
     def test_no_ordinary_tensor_input(self):
         for function, args, shapes in (

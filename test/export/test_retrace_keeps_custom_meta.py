@@ -1,4 +1,5 @@
 # Owner(s): ["oncall: export"]
+import collections
 import operator
 
 import torch
@@ -73,13 +74,14 @@ class TestRetraceKeepsCustomMeta(TestCase):
 
     def test_decomposition_may_annotate(self):
         def tanh(x):
-            with fx_traceback.annotate({"approximate": True}):
+            with fx_traceback.annotate({"approximate": True, "exact": False}):
                 return x.clamp(-1, 1)
 
         ep = export(torch.nn.Tanh(), (torch.randn(2),))
-        tag(ep.graph_module)
+        list(ep.graph.nodes)[1].meta["custom"] = {"id": [1], "exact": True}
         _, clamp, _ = ep.run_decompositions({aten.tanh.default: tanh}).graph.nodes
-        self.assertEqual(clamp.meta["custom"], {"id": [1], "approximate": True})
+        expected = {"id": [1], "approximate": True, "exact": False}
+        self.assertEqual(clamp.meta["custom"], expected)
 
     def test_sizes_and_assertions(self):
         class Model(torch.nn.Module):
@@ -168,16 +170,42 @@ class TestRetraceKeepsCustomMeta(TestCase):
         annotated = [n for n in ep.graph.nodes if "stage" in n.meta.get("custom", {})]
         self.assertEqual([node.name for node in annotated], ["add"])
 
-    def test_source_is_intact_after_a_failure(self):
-        def fail(x):
-            raise ArithmeticError
+    def test_objects_and_types_are_kept(self):
+        args, scales = (torch.randn(2),), torch.ones(2)
+        ep = export(torch.nn.Tanh(), args)
+        x, tanh, _ = ep.graph.nodes
+        x.meta["custom"] = scales
+        tanh.meta["custom"] = collections.OrderedDict(scales=scales)
+        for result in (*retraces(ep, args), ep.run_decompositions({})):
+            x, tanh, _ = (node.meta.get("custom") for node in result.graph.nodes)
+            self.assertIs(type(tanh), collections.OrderedDict)
+            self.assertTrue(x is scales and tanh["scales"] is scales)
 
-        ep = export(torch.nn.Tanh(), (torch.randn(2),))
+    def test_source_is_not_edited_during_the_trace(self):
+        def tanh(x):
+            seen.append(tags(ep))
+            return x.clamp(-1, 1)
+
+        ep, seen = export(torch.nn.Tanh(), (torch.randn(2),)), []
         tag(ep.graph_module)
-        before = tags(ep)
-        with self.assertRaises(ArithmeticError):
-            ep.run_decompositions({aten.tanh.default: fail})
-        self.assertEqual(tags(ep), before)
+        ep.run_decompositions({aten.tanh.default: tanh})
+        self.assertEqual(seen[-1], tags(ep))
+
+    def test_carrier_around_another_trace(self):
+        from torch._export.custom_meta_carrier import CustomMetaCarrier
+
+        args = (torch.randn(3),)
+        ep = export(Stateful(), args)
+        tag(ep.graph_module)
+        source = ep.module()
+        before = [dict(node.meta.get("custom", {})) for node in all_nodes(source)]
+        carrier = CustomMetaCarrier(source)
+        with carrier.tracing():
+            during = [node.meta.get("custom", {}) for node in all_nodes(source)]
+            result = export(source, args)
+        carrier.deliver(result.graph_module, result.graph_signature, result.constants)
+        self.assertEqual(during, before)
+        self.assertEqual(tags(result), tags(ep))
 
 
 if __name__ == "__main__":

@@ -52,15 +52,27 @@ class TestSaveKeepsCustomMeta(TestCase):
 
     def test_tuples_and_keys_keep_their_type(self):
         for owner in owners(self.ep):
-            owner.meta["custom"] = {"range": (0, [1.5]), "axes": {0: None, "0": True}}
+            owner.meta["custom"] = {"range": (0, [1.5]), (0, 1): {0: None, "0": True}}
         self.assertEqual(tags(save_and_load(self.ep)), tags(self.ep))
 
-    def test_error_names_the_node(self):
-        for node in self.ep.graph.nodes:
-            node.meta["custom"] = {"dtype": torch.int8}
+    def test_operator_with_a_tag_that_json_cannot_hold_is_an_error(self):
+        node = next(n for n in self.ep.graph.nodes if n.op == "call_function")
+        for tag in ({"dtype": torch.int8}, {torch.int8: "dtype"}):
+            node.meta["custom"] = tag
             with self.assertRaisesRegex(SerializeError, f"for node {node.name} "):
                 save_and_load(self.ep)
-            del node.meta["custom"]
+
+    def test_any_other_node_loses_such_a_tag(self):
+        cycle = {}
+        cycle["self"] = cycle
+        expected = tags(self.ep)
+        for tag in ({"dtype": torch.int8}, {"scale": torch.ones(2)}, cycle):
+            for node in (n for n in owners(self.ep) if isinstance(n, torch.fx.Node)):
+                if node.op != "call_function" or node.target is operator.getitem:
+                    node.meta["custom"] = tag
+            with self.assertLogs("torch._export.serde.custom_meta") as logs:
+                self.assertEqual(tags(save_and_load(self.ep)), expected)
+            self.assertIn("node p_gain is not saved", "".join(logs.output))
 
 
 if __name__ == "__main__":

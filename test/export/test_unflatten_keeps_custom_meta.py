@@ -21,7 +21,7 @@ class Model(torch.nn.Module):
         self.counter = Counter()
 
     def forward(self, x):
-        return self.counter(self.linear(self.linear(x.exp())))
+        return self.counter(self.linear(x.exp()))
 
 
 def tagged(module):
@@ -30,7 +30,7 @@ def tagged(module):
 
 
 def calls(nodes):
-    nodes = (n for n in nodes if n.op in ("call_function", "call_module"))
+    nodes = (n for n in nodes if n.op == "call_function")
     return sorted((str(node.target), str(node.meta["custom"])) for node in nodes)
 
 
@@ -72,14 +72,28 @@ class TestUnflattenKeepsCustomMeta(TestCase):
             self.assertEqual(calls(tagged(module)), calls(tagged(ep.graph_module)))
 
     def test_tag_of_a_region_moves_to_the_call(self):
-        ep = export(Model(), (torch.ones(2),))
+        ep, scales = export(Model(), (torch.ones(2),)), torch.ones(2)
         for node in ep.graph.nodes:
             if node.op == "call_function":
-                node.meta["custom"] = {"scales": torch.ones(2)}
-        module = unflatten(ep)
+                node.meta["custom"] = {"scales": scales}
+        nodes = tagged(unflatten(ep))
         self.assertEqual(
-            [node.target for node in tagged(module)],
-            [torch.ops.aten.exp.default, "linear", "linear", "counter"],
+            [node.target for node in nodes],
+            [torch.ops.aten.exp.default, "linear", "counter"],
+        )
+        self.assertTrue(all(node.meta["custom"]["scales"] is scales for node in nodes))
+
+    def test_module_that_is_called_twice_stays_one(self):
+        class Twice(torch.nn.Sequential):
+            def forward(self, x):
+                return self[0](self[0](x) + 1)
+
+        model = Twice(torch.nn.Sigmoid())
+        module = unflatten(tag(export(model, (torch.ones(2),)), by_name))
+        self.assertEqual(len(list(module.children())), 1)
+        self.assertEqual(
+            [node.meta["custom"] for node in module.graph.find_nodes(op="call_module")],
+            [{"id": ["sigmoid"]}, {"id": ["sigmoid_1"]}],
         )
 
 

@@ -52,6 +52,14 @@ class TestSave(TestCase):
         ep = export(model, (x,)).run_decompositions({})
         self.assertEqual(save_and_load(ep).module()(x), model(x))
 
+    def test_lazy_view_still_shares_memory(self):
+        z = torch.randn(3, dtype=torch.cfloat)
+        for kind in KINDS:
+            model = Holder(kind, [z, z.conj()[1:]])
+            loaded = save_and_load(export(model, (torch.tensor(2),))).module()
+            loaded.t0.fill_(1j)
+            self.assertEqual(loaded.t1.tolist(), [-1j, -1j])
+
 
 class TestUnflatten(TestCase):
     def test_views(self):
@@ -72,6 +80,19 @@ class TestUnflatten(TestCase):
         r = torch.randn(3)
         module = unflatten(export(Holder("parameter", [r, r]), (torch.tensor(2),)))
         self.assertIs(module.t0, module.t1)
+
+    def test_only_what_the_views_cover_is_copied(self):
+        flat, x = torch.randn(100, 100), torch.tensor(2)
+        for views in (
+            [flat[1, :4], flat[50, :4]],
+            [flat[1, 1:5], flat[1, 3:7], flat[1, 1:5].view(torch.int16)[1:]],
+            [flat[:, 0], flat[:, 1], flat[0]],
+        ):
+            model = Holder("buffer", views)
+            module = unflatten(export(model, (x,)))
+            self.assertEqual(module(x), model(x))
+            storages = {tensor.untyped_storage() for tensor in module.buffers()}
+            self.assertLessEqual(sum(map(len, storages)), sum(t.nbytes for t in views))
 
     def test_unflatten_keeps_a_write_visible_in_another_view(self):
         class Window(torch.nn.Module):

@@ -29,6 +29,10 @@ class RunningSum(torch.nn.Module):
         return x * self.weight + self.calls
 
 
+def first_entry(table):
+    return table.tolist()[0]
+
+
 class TestFakeTensorPropLeavesStateAlone(TestCase):
     def test_inputs_keep_their_shape(self):
         gm = make_fx(lambda x: x.t_().unsqueeze_(0))(torch.randn(2, 3))
@@ -37,6 +41,30 @@ class TestFakeTensorPropLeavesStateAlone(TestCase):
         for _ in range(2):
             out = FakeTensorProp(gm, mode).propagate_dont_convert_inputs(x)
             self.assertEqual((x.shape, out.shape), ((2, 3), (1, 3, 2)))
+
+    def test_method_leaves_the_input_alone(self):
+        gm = torch.fx.symbolic_trace(lambda x: x.t_())
+        mode = FakeTensorMode()
+        x = mode.from_tensor(torch.randn(2, 3))
+        out = FakeTensorProp(gm, mode).propagate_dont_convert_inputs(x)
+        self.assertEqual((x.shape, out.shape), ((2, 3), (3, 2)))
+
+    def test_data_of_an_attribute_can_be_read(self):
+        graph = torch.fx.Graph()
+        size = graph.call_function(torch.add, (graph.get_attr("size"), 1))
+        table = graph.call_function(first_entry, (graph.get_attr("table"),))
+        graph.output((graph.call_method("item", (size,)), table))
+        root = {"size": torch.tensor(2), "table": torch.tensor([5, 6])}
+        prop = FakeTensorProp(torch.fx.GraphModule(root, graph))
+        self.assertEqual(prop.propagate(), (3, 5))
+
+    def test_counter_can_be_read_after_a_write(self):
+        graph = torch.fx.Graph()
+        graph.call_method("add_", (graph.get_attr("count"), 1))
+        graph.output(graph.call_method("item", (graph.get_attr("count"),)))
+        gm = torch.fx.GraphModule({"count": torch.tensor(2)}, graph)
+        self.assertEqual(FakeTensorProp(gm, FakeTensorMode()).propagate(), 3)
+        self.assertEqual(gm.count, 2)
 
     def test_buffers_keep_their_values(self):
         gm = export(RunningSum(), (torch.randn(3),)).module()

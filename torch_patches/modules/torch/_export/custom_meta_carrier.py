@@ -10,7 +10,8 @@ import torch
 import torch.fx.traceback as fx_traceback
 from torch.export.graph_signature import ExportGraphSignature, InputKind
 from torch.fx import GraphModule, Node
-from torch.fx._custom_meta import TagCopier
+from torch.fx._custom_meta import copy_tag, has_tag, same_tag
+from torch.fx._traced_meta import traced_meta, tracing_with_meta
 from torch.fx.graph_module import _get_attr
 from torch.fx.proxy import _COPY_META_FIELDS
 
@@ -93,7 +94,7 @@ class CustomMetaCarrier:
         carrier.deliver(gm, signature, constants)
 
     Every tracer hands the tag of the running node to whatever nodes it makes. So
-    during the trace each tag also says which node it is on, and afterwards
+    the tracer is shown tags that also say which node they are on, and afterwards
     :class:`NodeOrigins` works out where the tags belong. A source without tags
     is traced as it is. Pass ``signature`` if its state is lifted.
     """
@@ -108,7 +109,7 @@ class CustomMetaCarrier:
             dict.fromkeys(node for _, m in self._modules for node in m.graph.nodes)
         )
         owners = (*self._nodes, *(module for _, module in self._modules))
-        self._tagged = any(getattr(o, "meta", {}).get("custom") for o in owners)
+        self._tagged = any(has_tag(getattr(o, "meta", {})) for o in owners)
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
@@ -119,22 +120,16 @@ class CustomMetaCarrier:
         # traces are recorded afresh, so the trace must not copy those.
         unflattened = isinstance(self._source, torch.export.UnflattenedModule)
         hidden = _RECORDED_AFRESH if unflattened else ()
-        metas = [node.meta for node in self._nodes]
-        try:
-            for index, (node, meta) in enumerate(zip(self._nodes, metas)):
-                tag = meta.get("custom")
-                node.meta = {k: v for k, v in meta.items() if k not in hidden}
-                node.meta["custom"] = {
-                    **(tag if isinstance(tag, dict) else {}),
-                    _MARK: index,
-                }
-            with contextlib.ExitStack() as stack:
-                if unflattened:
-                    stack.enter_context(fx_traceback.preserve_node_meta())
-                yield
-        finally:
-            for node, meta in zip(self._nodes, metas):
-                node.meta = meta
+        metas = {}
+        for index, node in enumerate(self._nodes):
+            meta = {k: v for k, v in traced_meta(node).items() if k not in hidden}
+            tag = meta.get("custom")
+            meta["custom"] = {**(tag if isinstance(tag, dict) else {}), _MARK: index}
+            metas[node] = meta
+        with tracing_with_meta(metas), contextlib.ExitStack() as stack:
+            if unflattened:
+                stack.enter_context(fx_traceback.preserve_node_meta())
+            yield
 
     def deliver(
         self,
@@ -162,8 +157,6 @@ class CustomMetaCarrier:
             self._match_inputs(root, gm, signature, constants),
         )
 
-        counterparts = {old: new for new, old in origins.nodes.items() if old}
-        copier = TagCopier({old: counterparts.get(old, old) for old in self._nodes})
         old_nodes = set(self._nodes)
         for node in {**running, **origins.nodes}:
             origin = origins.nodes.get(node)
@@ -175,32 +168,37 @@ class CustomMetaCarrier:
             traced = node.meta.pop("custom", None)
             if origin is None:
                 continue
-            tag = copier.copy(self._tag(node, origin, origins), origin)
+            tag = self._tag(node, origin, origins)
             if running.get(node) is origin and isinstance(tag, dict | None):
                 # What the trace itself annotated, as a decomposition may.
-                added = {k: v for k, v in traced.items() if k != _MARK}
-                tag = {**added, **(tag or {})} if added else tag
+                own = tag or {}
+                added = {
+                    k: v
+                    for k, v in traced.items()
+                    if k != _MARK and not (k in own and same_tag(own[k], v))
+                }
+                tag = {**own, **added} if added else tag
             if tag is not None:
-                node.meta["custom"] = tag
+                node.meta["custom"] = copy_tag(tag)
 
         for graph, old_graph in origins.graphs.items():
             meta = getattr(old_modules.get(old_graph), "meta", {})
             if "custom" in meta and graph is not old_graph:
-                tag = copier.copy(meta["custom"], "a graph module")
-                graph.owning_module.meta["custom"] = tag
+                graph.owning_module.meta["custom"] = copy_tag(meta["custom"])
 
     @staticmethod
     def _tag(node: Node, origin: Node, origins: NodeOrigins) -> Any:
         """The tag of ``origin``, or else that of the call it was inlined from."""
-        tag = origin.meta.get("custom")
         here = origins.graphs.get(node.graph)
-        while not tag and node.op == "call_function" and origin.graph is not here:
+        while node.op == "call_function" and not has_tag(origin.meta):
             callers = origins.callers(origin.graph)
             tags = [caller.meta.get("custom") for caller in callers]
-            if here is None or not tags or any(t != tags[0] for t in tags[1:]):
+            if here in (None, origin.graph) or not tags:
                 break
-            origin, tag = callers[0], tags[0]
-        return tag
+            if not all(same_tag(tag, tags[0]) for tag in tags):
+                break
+            origin = callers[0]
+        return traced_meta(origin).get("custom")
 
     def _state(self, name: str, constants: Mapping[str, Any]) -> Any:
         value: Any = self._source
@@ -221,7 +219,7 @@ class CustomMetaCarrier:
         by_value: dict[int, Node] = {}
         for path, module in self._modules:
             for node in module.graph.find_nodes(op="get_attr"):
-                if node.meta.get("custom"):
+                if has_tag(node.meta):
                     name = _plain_name(f"{path}.{node.target}".lstrip("."))
                     by_name.setdefault(name, node)
                     by_value.setdefault(id(_get_attr(module, node.target)), node)

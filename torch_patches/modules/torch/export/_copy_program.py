@@ -2,10 +2,12 @@
 
 import copy
 import dataclasses
+import functools
 from typing import Any
 
 import torch
-from torch.fx._custom_meta import TagCopier
+from torch.fx._custom_meta import copy_tag
+from torch.fx._lazy_graph_module import _LazyGraphModule
 
 from .exported_program import _create_graph_module_for_export, ExportedProgram
 from .graph_signature import ExportGraphSignature
@@ -17,18 +19,21 @@ __all__ = ["copy_graph_module", "copy_module_meta", "copy_program"]
 def copy_module_meta(gm: torch.fx.GraphModule) -> dict[str, Any]:
     meta = dict(gm.meta)
     if "custom" in meta:
-        copier = TagCopier({node: node for node in gm.graph.nodes})
-        meta["custom"] = copier.copy(meta["custom"], type(gm).__name__)
+        meta["custom"] = copy_tag(meta["custom"])
     return meta
 
 
-def copy_graph_module(gm: torch.fx.GraphModule) -> torch.fx.GraphModule:
+def copy_graph_module(
+    gm: torch.fx.GraphModule, lazy: bool = False
+) -> torch.fx.GraphModule:
     """Copy the graph of ``gm`` and its subgraphs. Other attributes are shared."""
-    result = _create_graph_module_for_export(gm, copy.deepcopy(gm.graph))
+    create = _LazyGraphModule if lazy else _create_graph_module_for_export
+    result = create(gm, copy.deepcopy(gm.graph))
     result.meta = copy_module_meta(gm)
+    copy_once = functools.cache(_copy_subgraph)  # A subgraph may have two names.
     for name, child in list(result._modules.items()):
         if isinstance(child, torch.fx.GraphModule):
-            setattr(result, name, _copy_subgraph(child))
+            setattr(result, name, copy_once(child))
     return result
 
 
@@ -45,14 +50,17 @@ def _copy_subgraph(gm: torch.fx.GraphModule) -> torch.fx.GraphModule:
     return result
 
 
-def copy_program(ep: ExportedProgram) -> ExportedProgram:
-    """Copy the graphs and the signature of ``ep``. State and constants are shared."""
+def copy_program(ep: ExportedProgram, lazy: bool = False) -> ExportedProgram:
+    """Copy the graphs and the signature of ``ep``. State and constants are shared.
+
+    ``lazy`` saves generating code, for a copy that will not be run.
+    """
 
     def copy_specs(specs: list[Any]) -> list[Any]:
         return [dataclasses.replace(spec, arg=copy.copy(spec.arg)) for spec in specs]
 
     result = copy.copy(ep)
-    result._graph_module = copy_graph_module(ep.graph_module)
+    result._graph_module = copy_graph_module(ep.graph_module, lazy)
     result._graph_signature = ExportGraphSignature(
         copy_specs(ep.graph_signature.input_specs),
         copy_specs(ep.graph_signature.output_specs),

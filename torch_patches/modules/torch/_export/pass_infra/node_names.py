@@ -1,5 +1,5 @@
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from torch.fx import Graph, GraphModule, Node
 
@@ -64,7 +64,7 @@ class NodeNames:
     @contextmanager
     def follow(module: GraphModule, names: Iterable[str]) -> "Iterator[NodeNames]":
         hook = NodeNames({name: name for name in names})
-        with module._set_replace_hook(hook):
+        with module._set_replace_hook(hook) if hook._current else nullcontext():
             yield hook
 
     def finish(self, result: GraphModule) -> dict[str, str]:

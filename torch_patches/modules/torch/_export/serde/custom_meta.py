@@ -7,6 +7,7 @@ module, that implies them. Readers that do not know ``KEY`` ignore it.
 """
 
 import json
+import logging
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -14,10 +15,13 @@ from typing import Any
 import torch
 import torch.utils._pytree as pytree
 from torch.fx import GraphModule, Node
+from torch.fx._custom_meta import has_tag
 from torch.fx.graph_module import _get_attr
 
 
 __all__ = ["KEY", "restore_tags", "serialize_tags"]
+
+log = logging.getLogger(__name__)
 
 KEY = "custom_by_position"
 
@@ -103,14 +107,17 @@ def serialize_tags(owner: Node | GraphModule) -> dict[str, str]:
         implied.append(("self", owner))
     tags = {}
     for position, item in implied:
-        if tag := item.meta.get("custom"):
-            try:
-                tags[position] = _encode(tag)
-            except (TypeError, RecursionError) as error:
-                name = f"node {item.name}" if isinstance(item, Node) else "graph"
+        if not has_tag(item.meta):
+            continue
+        try:
+            tags[position] = _encode(item.meta["custom"])
+        except (TypeError, RecursionError) as error:
+            name = f"node {item.name}" if isinstance(item, Node) else "graph"
+            if item is owner:
                 raise SerializeError(
                     f"Failed to serialize custom metadata for {name} with error {error}"
                 ) from error
+            log.warning("The custom metadata of %s is not saved: %s", name, error)
     # An empty entry says that the implied nodes do not inherit the owner's tag.
     return {KEY: json.dumps(tags)} if tags or (own and implied) else {}
 

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch._C._functorch import is_functorch_wrapped_tensor
 from torch._library.fake_class_registry import has_fake_class, maybe_to_fake_obj
-from torch._prims_common import clone_preserve_strides
 from torch._subclasses.fake_tensor import (
     FakeTensorMode,
     is_fake,
@@ -21,15 +20,6 @@ from torch.fx.experimental import proxy_tensor
 from torch.utils import _pytree as pytree
 
 
-# These take a literal, and need the real tensor.
-READS_DATA = (
-    torch.ops.aten.lift_fresh.default,
-    torch.ops.aten.lift_fresh_copy.default,
-    "numpy",
-    "tolist",
-)
-
-
 def snapshot_fake(tensor: torch.Tensor) -> torch.Tensor:
     """What to record for a fake tensor. Later in-place operators cannot change it."""
     if is_functorch_wrapped_tensor(tensor):
@@ -39,19 +29,18 @@ def snapshot_fake(tensor: torch.Tensor) -> torch.Tensor:
         return proxy_tensor.snapshot_fake(tensor)
 
 
-def fake_constant(mode: Any, tensor: torch.Tensor) -> torch.Tensor:
-    """A fake tensor that knows the value of ``tensor``, from a copy of its own."""
+def fake_scalar(mode: Any, tensor: torch.Tensor) -> torch.Tensor:
+    """A fake tensor that knows the one value in ``tensor``, from a copy of its own."""
     with unset_fake_temporarily(), torch._C._DisableFuncTorch():
-        value = tensor.detach()
-        is_plain = value.layout is torch.strided and not value.is_quantized
-        value = clone_preserve_strides(value) if is_plain else value.clone()
+        value = tensor.detach().clone()
     return mode.fake_tensor_converter.from_real_tensor(mode, value, make_constant=True)
 
 
 def scratch_copy(tensor: torch.Tensor) -> torch.Tensor:
     """A stand-in for a fake tensor, outside autograd, that may be changed in place."""
-    if (constant := getattr(tensor, "constant", None)) is not None:
-        return fake_constant(maybe_get_fake_mode(tensor), constant)
+    constant = getattr(tensor, "constant", None)
+    if constant is not None and constant.numel() == 1:
+        return fake_scalar(maybe_get_fake_mode(tensor), constant)
     if is_functorch_wrapped_tensor(tensor):
         return tensor
     copy = snapshot_fake(tensor)
@@ -85,20 +74,23 @@ def recorded_copy(mode: Any, value: Any) -> Any:
     return pytree.tree_map_only(torch.Tensor, copy, value)
 
 
-def _writes_in_place(node: Node) -> bool:
-    if isinstance(node.target, torch._ops.OpOverload):
-        return node.target._schema.is_mutable
-    name = getattr(node.target, "__name__", node.target)
-    return node.op in ("call_function", "call_method") and str(name).endswith("_")
+def _writes_in_place(target: Any) -> bool:
+    if isinstance(target, torch._ops.OpOverload):
+        return target._schema.is_mutable
+    # A method or a function is judged by the operator of its name.
+    name = str(getattr(target, "__name__", target))
+    return any(
+        schema.arguments[0].is_write and not schema.arguments[0].is_out
+        for schema in torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+        if schema.arguments
+    )
 
 
 def _has_in_place_operator(module: torch.nn.Module) -> bool:
-    return any(
-        _writes_in_place(node)
-        for child in module.modules()
-        if isinstance(child, GraphModule)
-        for node in child.graph.nodes
-    )
+    graphs = (m.graph for m in module.modules() if isinstance(m, GraphModule))
+    nodes = (node for graph in graphs for node in graph.nodes)
+    calls = (node for node in nodes if node.op in ("call_function", "call_method"))
+    return any(map(_writes_in_place, {id(n.target): n.target for n in calls}.values()))
 
 
 def scratch_inputs(args: Any) -> Any:
@@ -106,11 +98,12 @@ def scratch_inputs(args: Any) -> Any:
     copies: dict[int, torch.Tensor] = {}
 
     def copy(tensor: torch.Tensor) -> torch.Tensor:
-        if not is_fake(tensor):
+        # A copy could not be differentiated through the history of its original.
+        if not is_fake(tensor) or not tensor.is_leaf:
             return tensor
         if id(tensor) not in copies:
             copies[id(tensor)] = scratch_copy(tensor)
-            if tensor.requires_grad and tensor.is_leaf:
+            if tensor.requires_grad:
                 copies[id(tensor)].requires_grad_()
         return copies[id(tensor)]
 
@@ -171,24 +164,26 @@ class FakeInterpreter(Interpreter):
         self._objects.clear()
         if self._writes_in_place:
             args = scratch_inputs(args)
-        with unwind_on_error():
+        with accepting_real_tensors(self._mode), unwind_on_error():
             return super().run(*args, **kwargs)
 
     def run_node(self, n: Node) -> Any:
         if n.op == "call_function" and cannot_run(map(self.env.get, n._input_nodes)):
             return recorded_copy(self._mode, n.meta.get("val"))
         value = super().run_node(n)
-        return self._fake_attribute(n, value) if n.op == "get_attr" else value
+        return self._fake_attribute(value) if n.op == "get_attr" else value
 
-    def _fake_attribute(self, n: Node, value: Any) -> Any:
+    def _fake_attribute(self, value: Any) -> Any:
         if isinstance(value, torch.ScriptObject):
             if id(value) not in self._objects:
                 self._objects[id(value)] = fake_object(self._mode, value)
             return self._objects[id(value)]
-        if not isinstance(value, torch.Tensor):
+        # A real tensor stays real where it can, as the graph may read its data.
+        if not self._writes_in_place or not isinstance(value, torch.Tensor):
             return value
-        if any(user.target in READS_DATA for user in n.users):
-            return value
-        if not is_fake(value):
-            value = self._mode.from_tensor(value, static_shapes=True)
-        return scratch_inputs(value) if self._writes_in_place else value
+        mode = self._mode
+        if mode.shape_env is None and type(value) is torch.Tensor:
+            # There is no symbol for the item() of a counter that has been written to.
+            if not value.requires_grad and mode.may_turn_const(value):
+                return self._objects.setdefault(id(value), fake_scalar(mode, value))
+        return scratch_inputs(value)

@@ -1,6 +1,5 @@
 """Give the data-dependent sizes of a re-run node the symbols that it had before."""
 
-from itertools import islice
 from typing import Any
 
 import sympy
@@ -15,6 +14,7 @@ from torch.fx.experimental.symbolic_shapes import (
     ShapeEnv,
 )
 from torch.utils import _pytree as pytree
+from torch.utils._sympy.symbol import make_symbol, SymT
 
 
 _SYM_TYPES = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -52,14 +52,16 @@ class NewSymbols:
 
     def __init__(self, shape_env: ShapeEnv | None) -> None:
         self._shape_env = shape_env
-        self._known = len(shape_env.var_to_range) if shape_env else 0
+        self._first_int = shape_env.unbacked_symint_counter if shape_env else 0
+        self._first_float = shape_env.unbacked_symfloat_counter if shape_env else 0
 
     def allocated(self) -> set[sympy.Symbol]:
-        symbols = self._shape_env.var_to_range if self._shape_env else {}
-        if len(symbols) == self._known:
+        if self._shape_env is None:
             return set()
-        new = islice(reversed(symbols), len(symbols) - self._known)
-        return {symbol for symbol in new if free_unbacked_symbols(symbol)}
+        ints = range(self._first_int, self._shape_env.unbacked_symint_counter)
+        floats = range(self._first_float, self._shape_env.unbacked_symfloat_counter)
+        symbols = {make_symbol(SymT.UNBACKED_INT, i, integer=True) for i in ints}
+        return symbols | {make_symbol(SymT.UNBACKED_FLOAT, i) for i in floats}
 
     def discard_older(self, unless_in: Any = None) -> None:
         """Do not ask this node to bind symbols that loading, say, left pending."""
