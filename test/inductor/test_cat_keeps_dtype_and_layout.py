@@ -37,6 +37,17 @@ class TestCatKeepsDtypeAndLayout(TestCase):
         self.assertDecomposesLikeEager(image, image, dim=1)
         self.assertDecomposesLikeEager(image, image + 1, torch.empty(0), dim=1)
 
+    @torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
+    def test_layout_with_a_size_from_data(self):
+        def f(images, mask):
+            return torch.cat([images[mask]])
+
+        images = torch.randn(3, 2, 4, 4).contiguous(memory_format=torch.channels_last)
+        args = images, torch.tensor([True, False, True])
+        self.assertEqual(
+            torch.compile(f, fullgraph=True)(*args).stride(), f(*args).stride()
+        )
+
     def test_split_of_a_mixed_cat_is_promoted(self):
         def f(narrow, wide):
             left, right = torch.cat([narrow, wide], 1).split([1, 2], 1)

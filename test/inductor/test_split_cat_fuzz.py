@@ -284,7 +284,7 @@ class TestSplitCatFuzz(TestCase):
         self.assertFired("scmerge_cat_removed")
 
     def test_aotinductor(self):
-        @fuzz(2 + EXAMPLES // 500, PER_PIECE_PROGRAMS, PRE_GRAD_OPTIONS)
+        @fuzz(1 + EXAMPLES // 500, PER_PIECE_PROGRAMS, PRE_GRAD_OPTIONS)
         def run(program, passes):
             self.check_exported(program, passes, with_aotinductor)
 

@@ -10,6 +10,7 @@ from torch._dynamo.utils import counters
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._inductor import compile_fx, config, metrics
 from torch._inductor.virtualized import V
+from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.common_utils import (
     instantiate_parametrized_tests,
@@ -50,21 +51,22 @@ class Rewritten(BaseException):
     """Leaves AOTInductor before it generates code."""
 
 
-def precomputed_shapes(model, *args):
+def cats_under_aotinductor(model, x, option):
+    """The shapes of the final cats, and whether each is precomputed."""
+    from torch._inductor.precomputed_constants import is_precomputed
+
     def stop(gm, inputs, **kwargs):
         compile_fx.view_to_reshape(gm)
         with V.set_fake_mode(compile_fx.fake_tensor_prop(gm, inputs)):
             compile_fx._recursive_post_grad_passes(gm, True)
-        raise Rewritten(
-            [n.meta["val"].shape for n in gm.graph.nodes if is_precomputed(n)]
+        cats = gm.graph.find_nodes(
+            op="call_function", target=torch.ops.aten.cat.default
         )
+        raise Rewritten([(cat.meta["val"].shape, is_precomputed(cat)) for cat in cats])
 
-    from torch._inductor.precomputed_constants import is_precomputed
-
-    module = torch.export.export(model.requires_grad_(False), args).module()
-    options = {"aot_inductor.precompute_constants": True}
+    module = torch.export.export(model.requires_grad_(False), (x,)).module()
     try:
-        compile_fx.compile_fx_aot(module, list(args), stop, options)
+        compile_fx.compile_fx_aot(module, [x], stop, {f"aot_inductor.{option}": True})
     except Rewritten as rewritten:
         return rewritten.args[0]
 
@@ -336,6 +338,22 @@ class TestRewrites(TestCase):
             f, torch.randn(2, 80), [torch.randn(80, 80) / 9 for _ in range(4)], bmm=0
         )
 
+    def test_gathers_do_not_add_launches_on_a_gpu(self):
+        from torch._inductor.fx_passes.split_cat_simplify import simplify_split_cat
+
+        def f(x, weights):
+            return torch.cat([x @ w for w in weights])
+
+        for device, count, batched in [("cpu", 9, 9), ("cuda", 9, 0), ("cuda", 8, 8)]:
+            with FakeTensorMode():
+                x, *weights = (
+                    torch.empty(4, 4, device=device) for _ in range(count + 1)
+                )
+                graph = make_fx(f)(x, weights).graph
+            counters.clear()
+            simplify_split_cat(graph)
+            self.assertEqual(scmerge("matmuls_batched"), [batched])
+
     def test_precomputed_stacks_are_one_copy_of_each_weight(self):
         class Gates(nn.Module):
             def __init__(self):
@@ -348,7 +366,16 @@ class TestRewrites(TestCase):
                     for gates in (self.gates, self.gates, self.gates[::-1])
                 ]
 
-        self.assertEqual(precomputed_shapes(Gates(), torch.randn(500, 16)), [(64,)])
+        cats = cats_under_aotinductor(
+            Gates(), torch.randn(500, 16), "precompute_constants"
+        )
+        self.assertEqual([shape for shape, precomputed in cats if precomputed], [(64,)])
+
+    def test_runtime_constant_folding_gets_no_stack_to_fold(self):
+        cats = cats_under_aotinductor(
+            Towers(4), torch.randn(3, 64), "use_runtime_constant_folding"
+        )
+        self.assertEqual(cats, [((3, 80), False)])
 
     def test_work_is_linear_in_the_pieces(self):
         from torch._inductor.fx_passes.split_cat_simplify import simplify_split_cat

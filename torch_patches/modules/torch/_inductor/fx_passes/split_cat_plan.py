@@ -21,6 +21,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.node import map_aggregate
 from torch.utils._ordered_set import OrderedSet
 
+from .. import config
 from ..pattern_matcher import get_arg_value, get_mutation_region_id
 from ..precomputed_constants import can_precompute
 from .split_cat_pieces import (
@@ -316,7 +317,8 @@ def _pays(plan: Plan, cat: Node) -> bool:
         # The lanes are written straight into the cat, but their stack is copied there.
         if not _fits(result, _MAX_COPIED_NUMEL):
             return False
-    if not any(op.target in MATMULS + REDUCTIONS for op in ops):
+    heavy = [op for op in ops if op.target in MATMULS + REDUCTIONS]
+    if not heavy:
         # Pointwise lanes fuse into one loop each, and a gather takes as many.
         return not gathered and not (is_few and plan.of_kind(Kind.WEIGHTS))
 
@@ -326,10 +328,19 @@ def _pays(plan: Plan, cat: Node) -> bool:
         size = val(lanes[0]).numel() if is_plain_tensor(lanes[0]) else 0
         if not _fits(size, _MAX_LANE_NUMEL):
             return False
-        is_temporary = plan.steps[lanes] is Kind.OP and lanes[0].target not in VIEWS
+        is_temporary = plan.steps[lanes] is not Kind.WEIGHTS
         if is_temporary and not _fits(size, result, _MAX_BATCH_NUMEL // count):
             return False
-    matmuls = [op for op in ops if op.target in MATMULS]
+    sources = itertools.chain.from_iterable(plan.of_kind(Kind.GATHER))
+    if config.aot_inductor.use_runtime_constant_folding:
+        if any(node.op == "get_attr" for node in sources):
+            return False  # the gather would be folded into a second copy of the weights
+    if not val(cat).is_cpu:
+        # A long gather is a launch for each lane, and a batched op takes up to two.
+        per_gather = 1 if count <= config.max_pointwise_cat_inputs else count
+        if per_gather * len(gathered) + 2 * len(heavy) > count * len(heavy):
+            return False
+    matmuls = [op for op in heavy if op.target in MATMULS]
     for op in matmuls:
         inner = val(get_arg_value(op, len(op.args) - 1)).shape[0]
         if not _fits(val(op).numel() * inner, _MAX_LANE_MULTIPLIES):
