@@ -85,6 +85,12 @@ class TestFakeTensorPropLeavesStateAlone(TestCase):
         FakeTensorProp(gm, mode).propagate(torch.randn(2, 3))
         self.assertEqual(gm.get_buffer("0.num_batches_tracked"), 0)
 
+    def test_state_of_another_fake_mode_is_still_refused(self):
+        with FakeTensorMode():
+            model = torch.nn.Sequential(torch.nn.Linear(3, 3))
+        with self.assertRaisesRegex(AssertionError, "Mixing fake modes"):
+            FakeTensorProp(torch.fx.symbolic_trace(model)).propagate(torch.randn(3))
+
     def test_literal_is_still_a_constant(self):
         graph = torch.fx.Graph()
         literal = graph.get_attr("literal")

@@ -110,5 +110,6 @@ class FakeTensorProp:
             return mode.from_tensor(tensor, static_shapes=True)
 
         args = torch.utils._pytree.tree_map_only(torch.Tensor, to_fake, args)
-        with enable_python_dispatcher(), torch.no_grad():
-            prop(self.module, mode).propagate_dont_convert_inputs(*args)
+        with _fake_values.accepting_real_tensors(mode), enable_python_dispatcher():
+            with torch.no_grad():
+                prop(self.module, mode).propagate_dont_convert_inputs(*args)

@@ -1,7 +1,7 @@
 """Run a graph on fake tensors without changing what the caller holds."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -164,7 +164,11 @@ class FakeInterpreter(Interpreter):
         self._objects.clear()
         if self._writes_in_place:
             args = scratch_inputs(args)
-        with accepting_real_tensors(self._mode), unwind_on_error():
+        # Accepting real tensors would also hide that two fake modes are mixed.
+        tensors = (*args, *self.module.parameters(), *self.module.buffers())
+        mixed = any(maybe_get_fake_mode(t) not in (None, self._mode) for t in tensors)
+        accepting = nullcontext() if mixed else accepting_real_tensors(self._mode)
+        with accepting, unwind_on_error():
             return super().run(*args, **kwargs)
 
     def run_node(self, n: Node) -> Any:
