@@ -103,10 +103,25 @@ class TestTraceTensorConstructors(TestCase):
 
         exported = export(function, dim=torch.export.Dim.AUTO)
         self.assertEqual(exported(-EXAMPLE), function(-EXAMPLE))
+        decomposed = torch.export.export(exported, (EXAMPLE,)).run_decompositions()
+        self.assertEqual(decomposed.module()(-EXAMPLE), function(-EXAMPLE))
         with self.assertRaisesRegex((AssertionError, RuntimeError), "3"):
             exported(OTHER)
         symbolic = TRACERS["symbolic"](function)
         self.assertEqual(symbolic(-EXAMPLE), function(-EXAMPLE))
+
+    def test_size_is_read_back_under_a_transform(self):
+        def function(x):
+            return torch.func.grad(lambda y: y.sum() * int(y.new_tensor(y.shape[0])))(x)
+
+        self.assertEqual(TRACERS["symbolic"](function)(-EXAMPLE), function(EXAMPLE))
+
+    def test_export_keeps_its_own_torch_tensor(self):
+        def function(x):
+            return x.new_ones(torch.tensor(x.shape[0]).item())
+
+        exported = export(function, dim=torch.export.Dim.AUTO)
+        self.assertEqual(exported(OTHER), function(OTHER))
 
     def test_size_that_is_not_read_back_stays_dynamic(self):
         def function(x):
@@ -150,7 +165,7 @@ class TestTraceTensorConstructors(TestCase):
     @parametrize("tracer", TRACERS)
     def test_literals_do_not_become_nodes(self, tracer):
         def function(x):
-            data = [[x.shape[0], 1]] + [[0.5, 2]] * 40
+            data = [[x.shape[0], i] for i in range(40)]
             return torch.tensor(data), x.new_tensor(data)
 
         traced = TRACERS[tracer](function)

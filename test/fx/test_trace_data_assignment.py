@@ -74,14 +74,19 @@ class Model(torch.nn.Module):
         return self.function(self, x)
 
 
+def with_grad(x):
+    return x.clone().requires_grad_()
+
+
 def export(model, strict=False):
     return torch.export.export(model, (EXAMPLE,), strict=strict)
 
 
 TRACERS = {
-    "real": lambda model: make_fx(model)(EXAMPLE),
-    "pre_dispatch": lambda model: make_fx(model, pre_dispatch=True)(EXAMPLE),
+    "real": lambda model: make_fx(model)(with_grad(EXAMPLE)),
+    "pre_dispatch": lambda model: make_fx(model, pre_dispatch=True)(with_grad(EXAMPLE)),
     "export": lambda model: export(model).module(),
+    "decomposed": lambda model: export(model).run_decompositions().module(),
 }
 
 
@@ -103,19 +108,27 @@ class TestTraceDataAssignment(TestCase):
     def test_state(self, function):
         self.check(function, TRACERS["export"])
 
-    @parametrize("tracer", ["pre_dispatch", "export"])
+    @parametrize("tracer", TRACERS)
     @parametrize("under_no_grad", [False, True])
     def test_straight_through_gradient(self, tracer, under_no_grad):
         def function(self, x):
-            y = x * torch.tensor([0.7, float("inf")])
+            y = x * 0.7
             with torch.no_grad() if under_no_grad else nullcontext():
-                y.data = y.data.round().clamp(max=9)
+                y.data = y.data.round()
             return y * y
 
-        x = OTHER.clone().requires_grad_()
+        x = with_grad(OTHER)
         results = TRACERS[tracer](Model(function))(x), function(None, x)
         self.assertEqual(*results)
         self.assertEqual(*(torch.autograd.grad(y.sum(), x) for y in results))
+
+    def test_infinite_value_is_replaced(self):
+        def function(self, x):
+            y = x / 0
+            y.data = y.data.clamp(max=9)
+            return y
+
+        self.check(function, TRACERS["export"])
 
     def test_parameter_keeps_its_gradient(self):
         def function(self, x):
@@ -131,15 +144,17 @@ class TestTraceDataAssignment(TestCase):
         self.assertEqual(exported.weight, eager.weight)
         self.assertEqual(exported.weight.grad, eager.weight.grad)
 
-    def test_real_tracing_leaves_the_old_memory_of_an_input(self):
-        def function(x):
-            x.data = x + 1
+    @parametrize("tracer", TRACERS)
+    def test_old_memory_of_an_input_is_left_alone(self, tracer):
+        def function(self, x):
+            x.data = x.data.double() + 1
             return x * 2
 
-        memory, x = torch.zeros(2), OTHER.clone()
-        traced = make_fx(function)(memory[:])
-        self.assertEqual(memory, torch.zeros(2))
-        self.assertEqual([traced(x), x], [(OTHER + 1) * 2, OTHER + 1])
+        memory = OTHER.clone()
+        self.assertEqual(
+            TRACERS[tracer](Model(function))(memory[:]), (OTHER.double() + 1) * 2
+        )
+        self.assertEqual(memory, OTHER)
 
     def test_real_tracing_initializes_a_parameter_once(self):
         def function(self, x):

@@ -64,6 +64,11 @@ class TestTraceSharedMemory(TestCase):
         array[0] = 2
         self.assertEqual(traced(OTHER), torch.tensor([6.0, 5.0]))
 
+    def test_unchanged_array_is_copied_once(self):
+        array = np.ones(2)
+        traced = TRACERS["real"](lambda x: torch.tensor(array) + torch.tensor(array))
+        self.assertEqual(len({t.data_ptr() for t in traced.buffers()}), 1)
+
 
 if __name__ == "__main__":
     run_tests()

@@ -56,7 +56,7 @@ class TestTracingRestoresCapturedState(TestCase):
     def test_advice_for_a_first_call_can_be_followed(self):
         def step(flag, x):
             scale = 2 if flag.item() == 0 else 3
-            flag.zero_()
+            flag.clamp_(max=0)
             return x * scale
 
         model = Counter(step)
@@ -64,6 +64,19 @@ class TestTracingRestoresCapturedState(TestCase):
             make_fx(Counter(step))(X)
         model(X)
         self.assertEqual(make_fx(model)(X)(-X), model(-X))
+
+    @parametrize("tracer", TRACERS)
+    def test_flag_that_is_set(self, tracer):
+        model = Counter(lambda flag, x: x * flag.item() * flag.fill_(1))
+        self.assertEqual(TRACERS[tracer](model)(-X), -X)
+
+    @parametrize("tracer", TRACERS)
+    def test_neighbour_in_the_same_storage_is_written(self, tracer):
+        scale, steps = torch.tensor([2.0, 0.0])
+        model = Counter(
+            lambda _, x: x * scale.item() + steps.add_(1) * 0 + scale.item()
+        )
+        self.assertEqual(TRACERS[tracer](model)(-X), -X * 2 + 2)
 
     def test_check_can_be_turned_off(self):
         model = Counter(lambda count, x: x * count.item() + count.add_(1))

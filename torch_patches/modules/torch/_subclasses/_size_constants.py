@@ -14,7 +14,7 @@ import torch.utils._pytree as pytree
 
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Iterable, Sequence
 
     from torch import Tensor, UntypedStorage
     from torch._ops import OpOverload
@@ -43,9 +43,7 @@ def may_specialize(number: Any) -> bool:
     return True
 
 
-def _reveals_values(func: OpOverload, arguments: Sequence[Tensor]) -> bool:
-    if func is torch.ops.aten.index.Tensor:
-        return any(t.dtype in (torch.bool, torch.uint8) for t in arguments[1:])
+def _reveals_values(func: OpOverload) -> bool:
     return (
         func.namespace not in ("aten", "prims")
         or torch.Tag.data_dependent_output in func.tags
@@ -55,31 +53,29 @@ def _reveals_values(func: OpOverload, arguments: Sequence[Tensor]) -> bool:
 
 class SizeConstants:
     def __init__(self) -> None:
-        self._sizes: WeakKeyDictionary[UntypedStorage, dict[int, Any]] = (
+        self._on_read: WeakKeyDictionary[UntypedStorage, set[Callable[[], None]]] = (
             WeakKeyDictionary()
         )
 
-    def add(self, constant: Tensor, sizes: Sequence[Any]) -> None:
+    def add(self, constant: Tensor, on_read: Iterable[Callable[[], None]]) -> None:
+        """``on_read`` specializes the sizes that ``constant`` was computed from."""
         if constant.layout == torch.strided:
-            known = self._sizes.setdefault(constant.untyped_storage(), {})
-            known.update((id(size), size) for size in sizes)
+            self._on_read.setdefault(constant.untyped_storage(), set()).update(on_read)
 
     def note_fold(
         self, func: OpOverload, values: Sequence[object], out: object
     ) -> None:
-        if not self._sizes:
+        if not self._on_read:
             return
         arguments = [value for value in values if isinstance(value, torch.Tensor)]
         storages = [t.untyped_storage() for t in arguments if t.layout == torch.strided]
-        sizes = [size for s in storages for size in self._sizes.get(s, {}).values()]
-        if not sizes:
+        on_read = [f for storage in storages for f in self._on_read.get(storage, ())]
+        if not on_read:
             return
         results = pytree.tree_leaves(arguments if out is None else out)
-        if _reveals_values(func, arguments) or not all(
-            isinstance(result, torch.Tensor) for result in results
-        ):
-            for size in sizes:
-                torch.fx.experimental.symbolic_shapes.guard_scalar(size)
+        if _reveals_values(func) or not all(map(torch.is_tensor, results)):
+            for specialize in on_read:
+                specialize()
         else:
             for result in results:
-                self.add(result, sizes)
+                self.add(result, on_read)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, TYPE_CHECKING
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 import torch
 from torch._C._functorch import get_unwrapped, is_functorch_wrapped_tensor
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from torch._ops import OpOverload
 
 
-__all__ = ["BorrowedMemory", "storage_of", "written_tensors"]
+__all__ = ["BorrowedMemory", "WrittenMemory", "storage_of", "written_tensors"]
 
 # These update running statistics, which neither their schema nor SchemaInfo says.
 _UNDECLARED_STATISTICS_UPDATES = (
@@ -74,6 +75,45 @@ def written_tensors(
     return tensors
 
 
+def _span(tensor: Tensor) -> tuple[float, float]:
+    """The bytes of its storage between which ``tensor`` lies."""
+    with torch._C.DisableTorchFunction():
+        if tensor.is_nested or is_functorch_wrapped_tensor(tensor):
+            return 0, math.inf
+        start, sizes, strides = tensor.storage_offset(), tensor.shape, tensor.stride()
+        if not all(type(n) is int for n in (start, *sizes, *strides)):
+            return 0, math.inf
+        last = start + sum((size - 1) * step for size, step in zip(sizes, strides))
+        return start * tensor.element_size(), (last + 1) * tensor.element_size()
+
+
+class WrittenMemory:
+    """Tells whether a tensor overlaps one that was written."""
+
+    def __init__(self) -> None:
+        self._spans: WeakKeyDictionary[UntypedStorage, set[tuple[float, float]]] = (
+            WeakKeyDictionary()
+        )
+
+    def add(self, tensors: Iterable[Tensor]) -> None:
+        for tensor in tensors:
+            if (storage := storage_of(tensor)) is not None:
+                self._spans.setdefault(storage, set()).add(_span(tensor))
+
+    def holds(self, value: object, borrowed: BorrowedMemory | None = None) -> bool:
+        if not self._spans or not isinstance(value, torch.Tensor):
+            return False
+        if borrowed is None:
+            mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
+            borrowed = mode and mode.fake_tensor_converter.borrowed_memory
+        for storage in (storage_of(value), borrowed and borrowed.stand_in(value)):
+            if storage in self._spans:
+                start, end = _span(value)
+                if any(a < end and start < b for a, b in self._spans[storage]):
+                    return True
+        return False
+
+
 class BorrowedMemory:
     """Real memory that a fake mode may read but does not own.
 
@@ -85,7 +125,7 @@ class BorrowedMemory:
         self._stand_ins: WeakKeyDictionary[UntypedStorage, UntypedStorage] = (
             WeakKeyDictionary()
         )
-        self._written: WeakSet[UntypedStorage] = WeakSet()
+        self._written = WrittenMemory()
 
     def __contains__(self, real: Tensor) -> bool:
         return storage_of(real) in self._stand_ins
@@ -100,7 +140,7 @@ class BorrowedMemory:
         return None if storage is None else self._stand_ins.get(storage)
 
     def note_writes(self, tensors: Iterable[Tensor]) -> None:
-        self._written.update(s for s in map(storage_of, tensors) if s is not None)
+        self._written.add(tensors)
 
     def is_out_of_date(self, real: Tensor) -> bool:
-        return storage_of(real) in self._written or self.stand_in(real) in self._written
+        return self._written.holds(real, self)

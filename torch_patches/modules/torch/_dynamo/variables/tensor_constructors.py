@@ -8,7 +8,11 @@ import torch
 from torch._dynamo.utils import proxy_args_kwargs
 from torch._dynamo.variables.builder import wrap_fx_proxy
 from torch._dynamo.variables.lists import ListVariable, SizeVariable, TupleVariable
-from torch._dynamo.variables.tensor import SymNodeVariable
+from torch._dynamo.variables.tensor import (
+    NumpyNdarrayVariable,
+    SymNodeVariable,
+    UnspecializedPythonVariable,
+)
 from torch._subclasses._size_constants import may_specialize
 from torch.fx.experimental._tensor_constructors import construct
 
@@ -32,6 +36,12 @@ def _needs_operators(data: VariableTracker, exporting: bool) -> bool:
     if data.is_tensor():
         return False
     elements = list(_elements(data))
+    # These are Python numbers and arrays, whose dtypes are not those of their tensors
+    if any(
+        isinstance(e, (UnspecializedPythonVariable, NumpyNdarrayVariable))
+        for e in elements
+    ):
+        return False
     sizes = [e.sym_num for e in elements if isinstance(e, SymNodeVariable)]
     sizes = [size for size in sizes if isinstance(size, torch.types.py_sym_types)]
     # Otherwise the constructor specializes the sizes. That lets a lone one be

@@ -8,27 +8,25 @@ from __future__ import annotations
 import operator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
-from weakref import WeakSet
 
 import torch
 from torch import Tensor
-from torch._subclasses._tensor_writes import storage_of
+from torch._guards import active_fake_mode
+from torch._subclasses._tensor_writes import WrittenMemory
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import _disable_current_modes
 
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
+    from collections.abc import Iterable, Iterator, Sequence
 
-    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch._ops import OpOverload
     from torch.fx import Node, Tracer
 
 
 __all__ = ["CapturedState"]
 
-
-def _active_fake_mode() -> FakeTensorMode | None:
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
+_OVERWRITES = ("aten::copy_", "aten::fill_", "aten::zero_")
 
 
 def _scalar_value(tensor: Tensor) -> object:
@@ -40,20 +38,32 @@ def _scalar_value(tensor: Tensor) -> object:
 class CapturedState:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
-        self._written: WeakSet[torch.UntypedStorage] = WeakSet()
+        self._written = WrittenMemory()
         self._without_grad: dict[int, Tensor] = {}
         self._read: dict[int, tuple[Tensor, object]] = {}
         self._visited: set[Node] = set()
 
-    def note_writes(self, tensors: Iterable[Tensor]) -> None:
-        for tensor in tensors:
-            if (storage := storage_of(tensor)) is not None:
-                self._written.add(storage)
-            if _active_fake_mode() is not None:
-                with torch._C.DisableTorchFunction():
-                    base = tensor if tensor._base is None else tensor._base
+    def note_writes(
+        self, func: OpOverload, args: Sequence[object], written: Sequence[Tensor]
+    ) -> None:
+        if torch.Tag.inplace_view in func.tags:
+            return
+        # Setting a flag ends an initialization, which is often right to repeat.
+        if func._schema.name not in _OVERWRITES or any(map(self._varies, args[1:])):
+            self._written.add(written)
+        if active_fake_mode() is not None:
+            with torch._C.DisableTorchFunction():
+                for base in (t if t._base is None else t._base for t in written):
                     if not is_fake(base) and not base.requires_grad:
                         self._without_grad[id(base)] = base
+
+    def _varies(self, value: object) -> bool:
+        slot = (
+            self._tracer.tensor_tracker.get(value) if torch.is_tensor(value) else None
+        )
+        return getattr(slot, "constant", None) is None and not isinstance(
+            value, (int, float)
+        )
 
     def note_read(self, arguments: Iterable[object]) -> None:
         """A Python value, which the graph will hold as a literal, came from these."""
@@ -76,13 +86,16 @@ class CapturedState:
         try:
             yield
             for tensor, value in self._read.values():
-                if self._has_changed(tensor, value):
+                is_known = value is not None and active_fake_mode() is None
+                if is_known and value == _scalar_value(tensor):
+                    continue
+                if self._written.holds(tensor):
                     raise RuntimeError(
                         f"A {tensor.dtype} tensor of shape {list(tensor.shape)} that "
                         "is not an input of the trace was read as a Python value and "
                         "then mutated, so the graph would be wrong from the second call "
-                        "on. If only the first call mutates it, call the function once "
-                        "before tracing. Otherwise compute with the tensor itself."
+                        "on. Compute with the tensor itself, or if only the first call "
+                        "writes to it, call the function once before tracing."
                     )
         finally:
             # Autograd records a write even when a fake mode does not perform it.
@@ -92,10 +105,3 @@ class CapturedState:
                         tensor.detach_()
             self._without_grad.clear()
             self._read.clear()
-
-    def _has_changed(self, tensor: Tensor, value: object) -> bool:
-        written = storage_of(tensor) in self._written
-        if (fake_mode := _active_fake_mode()) is None:
-            return written and (value is None or value != _scalar_value(tensor))
-        stand_in = fake_mode.fake_tensor_converter.borrowed_memory.stand_in(tensor)
-        return written or stand_in in self._written

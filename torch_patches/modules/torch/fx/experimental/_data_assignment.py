@@ -49,7 +49,7 @@ class DataAssignments:
     def __init__(self, slots: MutableMapping[Tensor, Any]) -> None:
         self._slots = slots
         self._grad_enabled = torch.is_grad_enabled()
-        # What each assigned tensor was before, in case it is an input.
+        # What each assigned tensor was before, in case it is module state.
         self._originals = torch.utils.weak.WeakTensorKeyDictionary()
 
     def assign(self, tensor: Tensor, value: Tensor) -> None:
@@ -69,38 +69,37 @@ class DataAssignments:
         if tensor not in self._slots or _is_same_view(tensor, value):
             return SET_DATA(tensor, value)
 
-        if tensor not in self._originals:
+        if is_fake(tensor) and tensor not in self._originals:
             with _disable_current_modes():
                 self._originals[tensor] = tensor.detach(), self._slots[tensor]
-        traced = self._with_gradient_of(tensor, value.detach())
+        traced = self._with_gradient_of(tensor, value)
         tensor.data = value
         self._slots[tensor] = self._slots[traced]
         return None
 
     def _with_gradient_of(self, tensor: Tensor, value: Tensor) -> Tensor:
-        """The graph may be run with a gradient that the example did not need."""
+        # A program that was traced without gradients may still be trained.
         if (
-            self._slots[tensor].constant is not None
-            or not all(t.is_floating_point() or t.is_complex() for t in (tensor, value))
+            not (tensor.requires_grad or is_fake(tensor))
+            or self._slots[tensor].constant is not None
+            or not (tensor.is_floating_point() and value.is_floating_point())
             or not _are_equal(tensor.shape, value.shape)
         ):
-            return value
+            return value.detach()
         in_no_grad_block = self._grad_enabled and not torch.is_grad_enabled()
         with torch.enable_grad() if in_no_grad_block else nullcontext():
-            result = torch.empty_like(value).copy_(tensor)
-        result.detach().copy_(value)
-        return result
+            # view(dtype) stops gradients like detach(), but outlasts decomposition.
+            zero = (tensor.view(tensor.dtype) - tensor).nan_to_num()
+            if (zero.dtype, zero.device) != (value.dtype, value.device):
+                zero = zero.to(value.device, value.dtype)
+            return value.view(value.dtype) - zero
 
-    def write_back(self, inputs: Sequence[object], result: Any) -> Any:
-        """Make the graph leave in each input the value that it was assigned last."""
-        if not self._originals:
-            return result
-        changed = [
-            (tensor, *self._originals.pop(tensor))
-            for tensor in inputs
-            if isinstance(tensor, Tensor) and tensor in self._originals
-        ]
+    def write_back(self, state: Sequence[Tensor], result: Any) -> Any:
+        """Make the graph leave in module state the value that it was assigned last."""
+        changed = [(t, *self._originals.pop(t)) for t in state if t in self._originals]
         changed = [c for c in changed if not _is_same_view(c[0], c[1])]
+        if not changed:
+            return result
         overwritten = {storage_of(original) for _, original, _ in changed}
 
         def rescue(tensor: Tensor) -> Tensor:
@@ -113,12 +112,9 @@ class DataAssignments:
             if before != after:
                 raise RuntimeError(
                     "Cannot trace an assignment to .data that changes the shape, dtype "
-                    f"or device of an input or of module state, from {before} to {after}. "
+                    f"or device of module state, from {before} to {after}. "
                     "Make that change before tracing, or use a new tensor."
                 )
-            if not is_fake(original):  # the old memory is still the caller's
-                with _disable_current_modes():
-                    original = torch.empty_like(original)
             self._slots[original] = slot
             original.detach().copy_(value)
         return result

@@ -6,6 +6,7 @@ freezes their example values. Here the result is built from operators.
 
 from __future__ import annotations
 
+import functools
 import itertools
 from typing import Any, TYPE_CHECKING
 
@@ -19,7 +20,7 @@ from torch.fx.experimental.proxy_tensor import (
     get_proxy_slot,
     track_tensor,
 )
-from torch.fx.experimental.symbolic_shapes import has_free_symbols
+from torch.fx.experimental.symbolic_shapes import guard_scalar, has_free_symbols
 from torch.types import py_sym_types
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -28,8 +29,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
 
 
-__all__ = ["build_tensor", "construct", "count_literals", "trace_constructor"]
+__all__ = ["build_tensor", "construct", "is_long", "trace_constructor"]
 
+_LONG = 16
 # The position and the name of the data
 _DATA = {
     torch.tensor: (0, "data"),
@@ -51,9 +53,9 @@ def _is_traced(element: object) -> bool:
     return isinstance(element, py_sym_types) and has_free_symbols(element)
 
 
-def _depends_on_input(tensor: Tensor) -> bool:
-    slot = _slot(tensor)
-    pending, seen = [] if slot is None else [slot.proxy.node], set()
+def _depends_on_input(tensors: Sequence[Tensor]) -> bool:
+    pending = [slot.proxy.node for slot in map(_slot, tensors) if slot is not None]
+    seen = set()
     while pending:
         node = pending.pop()
         if node.op == "placeholder":
@@ -63,20 +65,27 @@ def _depends_on_input(tensor: Tensor) -> bool:
     return False
 
 
-def _is_literal(element: object) -> bool:
-    return not isinstance(element, Tensor) and not _is_traced(element)
+def _traced_elements(data: object) -> list[Any]:
+    if not isinstance(data, (list, tuple)):
+        return [data] if _is_traced(data) else []
+    if set(map(type, data)) <= {bool, int, float}:  # quick for long literals
+        return []
+    return [element for item in data for element in _traced_elements(item)]
 
 
-def _elements(data: object) -> Iterator[Any]:
+def _elements(data: Any) -> Iterator[Any]:
     if isinstance(data, (list, tuple, range)):
         for item in data:
             yield from _elements(item)
+    elif hasattr(data, "__array_interface__"):
+        yield from _elements(data.tolist())
     else:
         yield data
 
 
-def count_literals(data: object) -> int:
-    return sum(map(_is_literal, _elements(data)))
+def is_long(data: object) -> bool:
+    """Whether an operator for each element would swamp the graph."""
+    return len(list(itertools.islice(_elements(data), _LONG))) == _LONG
 
 
 def _example(data: Any) -> Any:
@@ -103,16 +112,24 @@ def _assemble(elements: list[Any], like: Tensor) -> Tensor:
 
     if like.dim() == 0:
         return scalar(elements[0])
-    pieces = []
-    for are_literals, run in itertools.groupby(elements, _is_literal):
-        if not are_literals:
-            pieces.append(torch.stack([scalar(element) for element in run]))
-            continue
-        # A literal may be a NumPy array
-        numbers = _elements([e.tolist() if hasattr(e, "tolist") else e for e in run])
-        pieces.append(convert(torch.tensor([*numbers], dtype=like.dtype, device="cpu")))
-    flat = pieces[0] if len(pieces) == 1 else torch.cat(pieces)
-    return flat if like.dim() == 1 else flat.view(like.shape)
+
+    # One operator for each distinct element that is traced, and one for all others
+    def key(element: Any) -> object:
+        if isinstance(element, Tensor):
+            return id(element)
+        return element.node.expr if _is_traced(element) else None
+
+    keys = list(map(key, elements))
+    traced = {k: element for k, element in zip(keys, elements) if k is not None}
+    flat = torch.stack([scalar(element) for element in traced.values()])
+    if literals := [element for k, element in zip(keys, elements) if k is None]:
+        known = torch.tensor(literals, dtype=like.dtype, device="cpu")
+        flat = torch.cat([flat, convert(known)])
+    places, later = {k: i for i, k in enumerate(traced)}, itertools.count(len(traced))
+    order = [next(later) if k is None else places[k] for k in keys]
+    if order == list(range(len(order))):
+        return flat if like.dim() == 1 else flat.view(like.shape)
+    return flat[torch.tensor(order, device="cpu").view(like.shape)]
 
 
 def build_tensor(
@@ -125,13 +142,10 @@ def build_tensor(
     # Tensor.new takes a number or a torch.Size as the size
     if isinstance(data, Tensor) or (func is Tensor.new and not is_list):
         return None
-    elements = list(_elements(data))
-    if not any(map(_is_traced, elements)):
+    traced = _traced_elements(data)
+    all_real = all(isinstance(e, Tensor) and not is_fake(e) for e in traced)
+    if all_real and not _depends_on_input(traced):
         return None
-    # As a literal, a lone real value can be read back.
-    if len(elements) == 1 and isinstance(lone := elements[0], Tensor):
-        if not is_fake(lone) and not _depends_on_input(lone):
-            return None
 
     # The constructor itself checks the call, and decides on shape, dtype and device.
     with disable_proxy_modes_tracing():
@@ -139,19 +153,34 @@ def build_tensor(
             *(_example(a) if a is data else a for a in args),
             **{k: _example(v) if v is data else v for k, v in kwargs.items()},
         )
+    elements = list(_elements(data))
+    size = elements[0] if len(elements) == 1 else None
+    if isinstance(size, py_sym_types) and may_specialize(size):
+        return _constant_of_size(size, example)
     result = _assemble(elements, example)
-    if example.requires_grad:
-        return result.requires_grad_()
-    if getattr(example, "constant", None) is None or not all(
-        isinstance(e, py_sym_types) and may_specialize(e) for e in elements
-    ):
-        return result
+    return result.requires_grad_() if example.requires_grad else result
+
+
+def _constant_of_size(size: Any, example: Tensor) -> Tensor | None:
+    """A lone size stays dynamic until its value is read, and is a literal from then."""
+    constant, mode = getattr(example, "constant", None), get_proxy_mode()
+    if constant is None or mode is None or example.requires_grad:
+        return None
+    proxy = _slot(
+        torch.full(example.shape, size, dtype=example.dtype, device=example.device)
+    ).proxy
+    track_tensor(example, proxy, constant=None, tracer=mode.tracer)
+
+    def specialize() -> None:
+        node, value = proxy.node, guard_scalar(size)
+        with _disable_current_modes(), node.graph.inserting_before(node):
+            literal = mode.tracer.create_arg(torch.full_like(constant, value))
+        node.target = torch.ops.aten.lift_fresh_copy.default
+        node.args, node.kwargs = (literal,), {}
 
     example.fake_mode.fake_tensor_converter.size_constants.add(
-        example.constant, elements
+        constant, [functools.cache(specialize)]
     )
-    if (slot := _slot(result)) is not None:
-        track_tensor(example, slot.proxy, constant=None, tracer=get_proxy_mode().tracer)
     return example
 
 
@@ -172,26 +201,30 @@ def _index_with_tensors(index: object) -> object:
     if isinstance(index, tuple):
         return tuple(map(build, index))
     # A short list that holds tensors or lists is itself taken for a tuple
-    if isinstance(index, list) and all(
-        isinstance(i, (int, torch.SymInt)) for i in index
-    ):
+    if isinstance(index, list) and set(map(type, index)) <= {int, torch.SymInt}:
         return build(index)
     return index
 
 
 def _read_for_legacy_constructor(func: Callable[..., Any], element: Tensor) -> Any:
     """torch.Tensor([...]) bypasses torch function modes, so only constants will do."""
-    if (constant := getattr(element, "constant", None)) is not None:
-        element = constant
-    if not (
-        get_proxy_mode()._error_on_data_dependent_ops and _depends_on_input(element)
-    ):
+    if getattr(_slot(element), "constant", None) is not None and is_fake(element):
+        element = element if element.constant is None else element.constant
+    refuses = get_proxy_mode()._error_on_data_dependent_ops
+    if not (refuses and _depends_on_input([element])):
         return func(element)
     raise RuntimeError(
         "It appears that you're trying to get value out of a tracing tensor with "
         "torch.Tensor([...]) or another legacy constructor. The value is "
         "data-dependent; use torch.tensor([...]) or torch.stack([...]), which are traced."
     )
+
+
+def _is_handled_elsewhere(data: object) -> bool:
+    """Export has its own torch.tensor for symbols, and make_fx guards on a lone float."""
+    if torch.compiler.is_exporting():
+        return any(isinstance(e, py_sym_types) for e in _traced_elements(data))
+    return isinstance(data, torch.SymFloat) and data.node.has_hint()
 
 
 def trace_constructor(
@@ -203,9 +236,8 @@ def trace_constructor(
     elif func in (Tensor.__float__, Tensor.__index__):
         if torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python):
             return _read_for_legacy_constructor(func, args[0])
-    elif func is torch.tensor and args and isinstance(args[0], torch.SymFloat):
-        if args[0].node.has_hint():  # test_tensor_symfloat wants it specialized
-            return func(*args, **kwargs)
+    elif func is torch.tensor and args and _is_handled_elsewhere(args[0]):
+        return func(*args, **kwargs)
     if func in _DATA and (result := build_tensor(func, args, kwargs)) is not None:
         return result
     return func(*args, **kwargs)
