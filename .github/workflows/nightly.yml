@@ -17,6 +17,8 @@ jobs:
         shell: bash
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0  # the tests compare with released commits
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"

@@ -1,0 +1,57 @@
+"""`python measure_parity.py GROUP FILE` saves what each program of a group gives and takes."""
+
+import ctypes
+import gc
+import multiprocessing
+import re
+import sys
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from parity_programs import perceptron, PROGRAMS, run_exported, saved_and_loaded
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+
+def mebibytes(field):
+    status = Path("/proc/self/status").read_text()
+    return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
+
+
+def measure(name):
+    torch.manual_seed(0)
+    step = PROGRAMS[name].set_up()
+    # Freed memory that the process still holds would hide a copy.
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
+    before = mebibytes("VmRSS")
+    result, module = step()
+    peak = mebibytes("VmHWM") - before
+    graphs = [m.graph for m in module.modules() if hasattr(m, "graph")]
+    return {
+        "result": tree_map_only(torch.Tensor, lambda t: t.detach().numpy(), result),
+        "nodes": sum(len(graph.nodes) for graph in graphs),
+        "peak": peak,
+    }
+
+
+def measure_in_child(name):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        try:
+            return pool.submit(measure, name).result()
+        except Exception:
+            return {"error": traceback.format_exc()}
+
+
+if __name__ == "__main__":
+    group, file = sys.argv[1:]
+    torch.set_num_threads(1)
+    # What is imported on first use should not count against the first step.
+    run_exported(perceptron(), lambda ep: saved_and_loaded(ep.run_decompositions()))()
+    gc.freeze()
+    names = [name for name, program in PROGRAMS.items() if program.group == group]
+    figures = {name: measure_in_child(name) for name in names}
+    torch.save({"torch": torch.__file__, "programs": figures}, file)

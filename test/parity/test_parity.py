@@ -1,0 +1,70 @@
+"""Programs that are right on stock give the same result, graph size and peak memory."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from parity_programs import PROGRAMS
+
+import torch
+from torch.utils._pytree import tree_flatten
+
+
+series = pytest.importorskip("torch_patches.series", reason="there is no stock torch")
+
+# A quarter of the tensors that the programs hold, and above the allocator's noise.
+SLACK_MIB = 16
+
+
+def measure(group, file, mode):
+    variables = os.environ | {"TORCH_PATCHES": mode}
+    if mode == "0":
+        variables.pop("PYTHONPATH", None)
+    script = Path(__file__).with_name("measure_parity.py")
+    subprocess.run([sys.executable, script, group, file], env=variables, check=True)
+    return torch.load(file, weights_only=False)
+
+
+def are_close(a, b):
+    if not hasattr(a, "dtype"):
+        return a == b
+    a, b = torch.tensor(a), torch.tensor(b)
+    return (a.shape, a.dtype) == (b.shape, b.dtype) and torch.allclose(a, b, atol=1e-5)
+
+
+def differences(stock, patched):
+    for side, figures in (("stock", stock), ("series", patched)):
+        if "error" in figures:
+            return [f"fails on {side}: {figures['error']}"]
+    (want, want_spec), (got, spec) = (
+        tree_flatten(f["result"]) for f in (stock, patched)
+    )
+    found = []
+    if spec != want_spec or not all(map(are_close, got, want)):
+        found.append(f"gives {patched['result']}, not {stock['result']}")
+    if patched["nodes"] != stock["nodes"]:
+        found.append(f"has {patched['nodes']} nodes, not {stock['nodes']}")
+    if patched["peak"] > stock["peak"] + SLACK_MIB:
+        found.append(f"takes {patched['peak']:.0f} MiB, not {stock['peak']:.0f}")
+    return found
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+@pytest.mark.parametrize("group", sorted({p.group for p in PROGRAMS.values()}))
+def test_same_as_stock(group, tmp_path):
+    stock = measure(group, tmp_path / "stock.pt", "0")
+    patched = measure(group, tmp_path / "series.pt", "1")
+    assert stock["torch"] != patched["torch"], "both sides ran the same torch"
+    found = [
+        f"{name} {difference}"
+        for name, figures in stock["programs"].items()
+        for difference in differences(figures, patched["programs"][name])
+    ]
+    assert not found, "\n".join(found)
+
+
+def test_each_patch_has_a_program_near_it():
+    near = {name for program in PROGRAMS.values() for name in program.near}
+    assert near == set(series.series_names())
