@@ -4,8 +4,6 @@ The constructor lifts a view of the array and copies that, so the graph would
 hold the view and read the array anew on each call.
 """
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 from weakref import WeakValueDictionary

@@ -3,25 +3,18 @@
 These are the state of a model, and the graph repeats its writes on every call.
 """
 
-from __future__ import annotations
-
 import operator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch._guards import active_fake_mode
+from torch._ops import OpOverload
 from torch._subclasses._tensor_writes import WrittenMemory
 from torch._subclasses.fake_tensor import is_fake
+from torch.fx import Node, Tracer
 from torch.utils._python_dispatch import _disable_current_modes
-
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Sequence
-
-    from torch._ops import OpOverload
-    from torch.fx import Node, Tracer
 
 
 __all__ = ["CapturedState"]

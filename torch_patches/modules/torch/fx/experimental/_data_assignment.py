@@ -1,9 +1,8 @@
 """Traces ``tensor.data = value``, which swaps the storage without dispatching."""
 
-from __future__ import annotations
-
+from collections.abc import MutableMapping, Sequence
 from contextlib import nullcontext
-from typing import Any, TYPE_CHECKING
+from typing import Any
 
 import torch
 import torch.utils._pytree as pytree
@@ -11,10 +10,6 @@ from torch import Tensor
 from torch._subclasses._tensor_writes import storage_of
 from torch._subclasses.fake_tensor import FakeTensor, is_fake
 from torch.utils._python_dispatch import _disable_current_modes
-
-
-if TYPE_CHECKING:
-    from collections.abc import MutableMapping, Sequence
 
 
 __all__ = ["DataAssignments", "GET_DATA", "SET_DATA"]

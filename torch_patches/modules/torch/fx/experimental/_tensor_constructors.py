@@ -4,11 +4,10 @@ The constructors read such elements in C++, unseen by any dispatch mode, which
 freezes their example values. Here the result is built from operators.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
-from typing import Any, TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,13 +24,8 @@ from torch.types import py_sym_types
 from torch.utils._python_dispatch import _disable_current_modes
 
 
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+__all__ = ["build_tensor", "construct", "trace_constructor"]
 
-
-__all__ = ["build_tensor", "construct", "is_long", "trace_constructor"]
-
-_LONG = 16
 # The position and the name of the data
 _DATA = {
     torch.tensor: (0, "data"),
@@ -81,11 +75,6 @@ def _elements(data: Any) -> Iterator[Any]:
         yield from _elements(data.tolist())
     else:
         yield data
-
-
-def is_long(data: object) -> bool:
-    """Whether an operator for each element would swamp the graph."""
-    return len(list(itertools.islice(_elements(data), _LONG))) == _LONG
 
 
 def _example(data: Any) -> Any:
