@@ -13,7 +13,7 @@ from torch.testing._internal.common_utils import (
 
 COPIES = {
     "tensor": lambda x, array: torch.tensor(array),
-    "keyword": lambda x, array: torch.tensor(data=array),
+    "keyword": lambda x, array: x.new_tensor(data=array),
     "new_tensor": lambda x, array: x.new_tensor(array),
     "converted": lambda x, array: torch.as_tensor(array, dtype=torch.float64),
     "asarray": lambda x, array: torch.asarray(array, copy=True),
