@@ -25,13 +25,14 @@ class Model(torch.nn.Module):
         self.columns = torch.randn(4, 3)[:, 1]
         z = torch.randn(4, dtype=torch.cfloat)
         self.register_buffer("z", z.conj() if lazy_view else z)
+        self.register_buffer("base", z)
 
     def forward(self, input, steps):
         values, indices = (self.linear(input) * self.row + self.columns).sort()
         with torch.no_grad():
             scaled = input * (input.shape[0] // 2 + steps)
         y = torch.cond(input.sum() > 0, torch.sin, torch.cos, (values,))
-        return y + scaled, indices, input * self.z
+        return y + scaled, indices, input * self.z + self.base
 
 
 def is_stock():

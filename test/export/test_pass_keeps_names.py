@@ -95,6 +95,16 @@ class TestPassKeepsNames(TestCase):
         self.assertEqual(names(new), names(gm))
         self.assertEqual(new(x), gm(x))
 
+    def test_state_that_a_pass_stops_reading_is_dropped(self):
+        class DropBias(Pass):
+            def call_operator(self, op, args, kwargs, meta):
+                return super().call_operator(op, args[:2], kwargs, meta)
+
+        x = torch.randn(2)
+        gm = export(torch.nn.Linear(2, 2), (x,)).module(check_guards=False)
+        self.assertEqual(list(DropBias()(gm).graph_module.state_dict()), ["weight"])
+        self.assertEqual(list(gm.state_dict()), ["weight", "bias"])
+
     def test_preserved_signature(self):
         x = torch.randn(2, 2, 3)
         for passes in (

@@ -1,5 +1,8 @@
 # Owner(s): ["oncall: export"]
 
+import gc
+import weakref
+
 import torch
 from torch._export.pass_base import _ExportPassBaseDeprecatedDoNotUse as Pass
 from torch._higher_order_ops.map import map as map_rows
@@ -92,6 +95,15 @@ class TestPassLeavesInputAlone(TestCase):
         new = ep._transform_do_not_use(Record())
         self.assertIs(values(new)[0].constant, recorded)
         self.assertIs(seen[0], recorded)
+
+    def test_pass_does_not_keep_the_weights_alive(self):
+        gm = export(Counter(), (torch.ones(2),)).module(check_guards=False)
+        gm.scale = torch.nn.Parameter(torch.ones(2))
+        weight, transform = weakref.ref(gm.scale), Pass()
+        transform(gm)
+        del gm
+        gc.collect()
+        self.assertIsNone(weight())
 
     def test_item_of_an_attribute_stays_what_it_was(self):
         class Head(torch.nn.Module):

@@ -55,10 +55,11 @@ class TestSave(TestCase):
     def test_lazy_view_still_shares_memory(self):
         z = torch.randn(3, dtype=torch.cfloat)
         for kind in KINDS:
-            model = Holder(kind, [z, z.conj()[1:]])
+            model = Holder(kind, [z, z.conj()[1:], z.conj().imag])
             loaded = save_and_load(export(model, (torch.tensor(2),))).module()
             loaded.t0.fill_(1j)
             self.assertEqual(loaded.t1.tolist(), [-1j, -1j])
+            self.assertEqual(loaded.t2.tolist(), [-1, -1, -1])
 
 
 class TestUnflatten(TestCase):
@@ -93,6 +94,11 @@ class TestUnflatten(TestCase):
             self.assertEqual(module(x), model(x))
             storages = {tensor.untyped_storage() for tensor in module.buffers()}
             self.assertLessEqual(sum(map(len, storages)), sum(t.nbytes for t in views))
+
+    def test_halves_of_a_fused_weight_are_copied_apart(self):
+        model = Holder("parameter", torch.randn(4, 8).chunk(2, dim=1))
+        module = unflatten(export(model, (torch.tensor(2),)))
+        self.assertTrue(module.t0.is_contiguous() and module.t1.is_contiguous())
 
     def test_unflatten_keeps_a_write_visible_in_another_view(self):
         class Window(torch.nn.Module):

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -58,11 +57,6 @@ def _placeholders(
         if spec.kind != InputKind.USER_INPUT
     }
     return user_inputs, lifted
-
-
-def _plain_name(name: str) -> str:
-    """Drop the call numbers with which ``unflatten`` tells a module's calls apart."""
-    return re.sub(r"@\d+", "", name)
 
 
 def _calls_user_code(module: Any) -> bool:
@@ -220,14 +214,11 @@ class CustomMetaCarrier:
         for path, module in self._modules:
             for node in module.graph.find_nodes(op="get_attr"):
                 if has_tag(node.meta):
-                    name = _plain_name(f"{path}.{node.target}".lstrip("."))
-                    by_name.setdefault(name, node)
+                    by_name.setdefault(f"{path}.{node.target}".lstrip("."), node)
                     by_value.setdefault(id(_get_attr(module, node.target)), node)
 
         inputs, lifted = _placeholders(gm, signature)
-        matches = {
-            name: old for name in lifted if (old := by_name.get(_plain_name(name)))
-        }
+        matches = {name: by_name[name] for name in lifted if name in by_name}
         for name in lifted:
             # A tensor with several names may be lifted once, under any of them.
             if name not in matches and by_value:

@@ -9,10 +9,9 @@ import torch
 __all__ = ["StateCopier"]
 
 
-def _is_plain(value: object) -> bool:
+def _is_plain(value: torch.Tensor) -> bool:
     return (
-        isinstance(value, torch.Tensor)
-        and type(value) in (torch.Tensor, torch.nn.Parameter)
+        type(value) in (torch.Tensor, torch.nn.Parameter)
         and value.layout is torch.strided
         and not (value.is_quantized or value.is_nested or value.is_meta)
         and value.numel() > 0
@@ -24,6 +23,10 @@ def _span(tensor: torch.Tensor) -> tuple[int, int]:
     first = int(tensor.storage_offset())
     last = first + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride()))
     return first * tensor.itemsize, (last + 1) * tensor.itemsize
+
+
+def _identity(view: torch.Tensor) -> tuple[object, ...]:
+    return _span(view), view.stride(), view.dtype, view.is_conj(), view.is_neg()
 
 
 def _overlapping(views: list[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
@@ -44,7 +47,7 @@ class StateCopier:
 
     A write through one view must show in the others, and a decomposed graph is
     specialized on the conjugate and negative bits. Views are cloned apart where
-    that takes less memory, as for a row and a column of a large matrix.
+    that takes no more memory, as for a row and a column of a large matrix.
     """
 
     def __init__(self, state: Iterable[object]) -> None:
@@ -58,8 +61,8 @@ class StateCopier:
         for storage, views in by_storage.items():
             for group in _overlapping(views):
                 start, stop = _span(group[0])[0], max(_span(t)[1] for t in group)
-                apart = {(_span(t), t.stride(), t.dtype): t.nbytes for t in group}
-                if len(group) > 1 and stop - start <= sum(apart.values()):
+                apart = {_identity(t): t.nbytes for t in group}
+                if len(apart) > 1 and stop - start < sum(apart.values()):
                     start -= start % max(t.itemsize for t in group)
                     self._ranges |= {id(t): (storage, start, stop) for t in group}
 

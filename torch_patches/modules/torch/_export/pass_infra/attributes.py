@@ -1,10 +1,18 @@
+from collections.abc import Collection
+
 import torch
 from torch._library.fake_class_registry import FakeScriptObject
 from torch.fx import GraphModule
 from torch.nn import Module
 
 
-def copy_attributes(source: GraphModule, destination: Module) -> None:
+_STORES = ("_parameters", "_buffers", "__dict__")
+_CONSTANTS = (torch.Tensor, torch.ScriptObject, FakeScriptObject)
+
+
+def copy_attributes(
+    source: GraphModule, destination: Module, skip_ids: Collection[int] = ()
+) -> None:
     """Give ``destination`` the state of ``source``, under the same names.
 
     Parameters, buffers and constants each stay what they are, which the constructor
@@ -12,30 +20,19 @@ def copy_attributes(source: GraphModule, destination: Module) -> None:
     Of the modules that the graph uses whole, none is copied.
     """
     targets = {
-        node.target
-        for op in ("get_attr", "call_module")
-        for node in source.graph.find_nodes(op=op)
+        n.target for n in source.graph.nodes if n.op in ("get_attr", "call_module")
     }
-
-    def forget(module: Module, name: str) -> None:
-        for store in (module._parameters, module._buffers, module.__dict__):
-            store.pop(name, None)
 
     def copy(old: Module, new: Module, prefix: str) -> None:
         new.training = old.training
-        for name, parameter in old._parameters.items():
-            forget(new, name)
-            new._parameters[name] = parameter
-        for name, buffer in old._buffers.items():
-            forget(new, name)
-            new._buffers[name] = buffer
         new._non_persistent_buffers_set |= old._non_persistent_buffers_set
-        for name, value in old.__dict__.items():
-            if prefix + name in targets or isinstance(
-                value, (torch.Tensor, torch.ScriptObject, FakeScriptObject)
-            ):
-                forget(new, name)
-                new.__dict__[name] = value
+        for store in _STORES:
+            for name, value in getattr(old, store).items():
+                is_state = store != "__dict__" or isinstance(value, _CONSTANTS)
+                if (is_state or prefix + name in targets) and id(value) not in skip_ids:
+                    for other in _STORES:
+                        getattr(new, other).pop(name, None)
+                    getattr(new, store)[name] = value
         for name, child in old._modules.items():
             if child is None or isinstance(child, GraphModule):
                 continue
@@ -44,10 +41,3 @@ def copy_attributes(source: GraphModule, destination: Module) -> None:
                 copy(child, new._modules[name], f"{prefix}{name}.")
 
     copy(source, destination, "")
-
-
-def set_submodule(root: Module, target: str, module: Module) -> None:
-    *path, name = target.split(".")
-    for step in path:
-        root = root._modules.setdefault(step, Module())
-    root._modules[name] = module

@@ -34,14 +34,11 @@ class NodeNames:
         nodes = {node.name: node for node in graph.nodes}
 
         def follow(start: str) -> str:
-            name, seen = start, set()
+            name, replaced = start, dict(self._replaced)
             # A node that still passes from one module to another has been replaced
             # for some users only.
-            while name in self._replaced and not _crosses_modules(nodes.get(name)):
-                if name in seen:
-                    break
-                seen.add(name)
-                name = self._replaced[name]
+            while name in replaced and not _crosses_modules(nodes.get(name)):
+                name = replaced.pop(name)
             return name if name in nodes else start
 
         return {original: follow(name) for original, name in self._current.items()}

@@ -25,12 +25,10 @@ log = logging.getLogger(__name__)
 
 KEY = "custom_by_position"
 
-_SCALARS = (str, int, float, type(None))
-
 
 def _encode(value: Any) -> Any:
     """Unlike plain JSON, this keeps tuples, and keys that are not strings."""
-    if isinstance(value, _SCALARS):
+    if value is None or isinstance(value, (str, int, float)):
         return value
     if isinstance(value, list):
         return [_encode(item) for item in value]
@@ -51,14 +49,6 @@ def _decode(value: Any) -> Any:
     return {_decode(k): _decode(v) for k, v in value["dict"]}
 
 
-def _survives_json(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(isinstance(k, str) and _survives_json(v) for k, v in value.items())
-    if isinstance(value, list):
-        return all(map(_survives_json, value))
-    return isinstance(value, _SCALARS)
-
-
 def _boundary(gm: GraphModule, prefix: str) -> Iterator[tuple[str, Any]]:
     for index, node in enumerate(gm.graph.find_nodes(op="placeholder")):
         yield f"{prefix}input{index}", node
@@ -74,7 +64,7 @@ def _results(node: Node, prefix: str) -> Iterator[tuple[str, Any]]:
             yield from _results(user, position)
 
 
-def _implied(owner: Node | GraphModule) -> Iterator[tuple[str, Any]]:
+def _implied(owner: Node | GraphModule, root: Any) -> Iterator[tuple[str, Any]]:
     """The nodes and modules that ``owner`` implies, by their position."""
     if isinstance(owner, GraphModule):
         yield from _boundary(owner, "")
@@ -83,17 +73,11 @@ def _implied(owner: Node | GraphModule) -> Iterator[tuple[str, Any]]:
     if isinstance(owner.target, torch._ops.HigherOrderOperator):
         leaves = pytree.tree_leaves((owner.args, owner.kwargs))
         attrs = [a for a in leaves if isinstance(a, Node) and a.op == "get_attr"]
-        yield from ((f"attr{index}", attr) for index, attr in enumerate(attrs))
-
-
-def _with_subgraphs(owner: Node | GraphModule, root: Any) -> Iterator[tuple[str, Any]]:
-    for position, item in _implied(owner):
-        yield position, item
-        if item.op == "get_attr":
-            module = _get_attr(root, item.target)
-            if isinstance(module, GraphModule):
-                yield f"{position}.module", module
-                yield from _boundary(module, f"{position}.")
+        for index, attr in enumerate(attrs):
+            yield f"attr{index}", attr
+            if isinstance(module := _get_attr(root, attr.target), GraphModule):
+                yield f"attr{index}.module", module
+                yield from _boundary(module, f"attr{index}.")
 
 
 def serialize_tags(owner: Node | GraphModule) -> dict[str, str]:
@@ -101,9 +85,9 @@ def serialize_tags(owner: Node | GraphModule) -> dict[str, str]:
     from .serialize import SerializeError
 
     root = owner.graph.owning_module
-    implied = list(_with_subgraphs(owner, root))
+    implied = list(_implied(owner, root))
     own = owner.meta.get("custom")
-    if own and not _survives_json(own):
+    if own and json.loads(json.dumps(own, skipkeys=True)) != own:
         implied.append(("self", owner))
     tags = {}
     for position, item in implied:
@@ -129,7 +113,7 @@ def restore_tags(
     if KEY not in metadata:
         return
     tags = json.loads(metadata[KEY])
-    for position, item in _with_subgraphs(owner, root):
+    for position, item in _implied(owner, root):
         item.meta.pop("custom", None)
         if position in tags:
             item.meta["custom"] = _decode(tags[position])

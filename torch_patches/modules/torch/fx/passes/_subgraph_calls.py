@@ -69,28 +69,13 @@ def _associative_scan_inputs(
     return [(combine_fn, [*map(first_slice_copy, [*xs, *xs]), *additional])]
 
 
-def _flex_inputs(query: torch.Tensor, scores: int) -> list[torch.Tensor]:
-    indices = [query.new_zeros((), dtype=torch.int) for _ in range(4)]
-    values = [query.new_zeros(()) for _ in range(scores)]
-    return [*values[:1], *indices, *values[1:]]
-
-
 def _flex_attention_inputs(mode: Any, query: torch.Tensor, *args: Any) -> _Calls:
     score_mod, block_mask = args[2:4]
     score_buffers, mask_buffers, *_ = *args[6:], (), ()
+    indices = [query.new_zeros((), dtype=torch.int) for _ in range(4)]
     return [
-        (score_mod, [*_flex_inputs(query, 1), *score_buffers]),
-        (block_mask[-1], [*_flex_inputs(query, 0), *mask_buffers]),
-    ]
-
-
-def _flex_backward_inputs(mode: Any, query: torch.Tensor, *args: Any) -> _Calls:
-    forward, joint, block_mask = args[6:9]
-    score_buffers, mask_buffers, *_ = *args[11:], (), ()
-    return [
-        (forward, [*_flex_inputs(query, 1), *score_buffers]),
-        (joint, [*_flex_inputs(query, 2), *score_buffers]),
-        (block_mask[-1], [*_flex_inputs(query, 0), *mask_buffers]),
+        (score_mod, [query.new_zeros(()), *indices, *score_buffers]),
+        (block_mask[-1], [*indices, *mask_buffers]),
     ]
 
 
@@ -101,7 +86,6 @@ def _operand_inputs(mode: Any, subgraph: Any, *operands: Any) -> _Calls:
 _DECLARED_INPUTS: dict[str, Callable[..., _Calls]] = {
     "associative_scan": _associative_scan_inputs,
     "flex_attention": _flex_attention_inputs,
-    "flex_attention_backward": _flex_backward_inputs,
     "tag_activation_checkpoint": _operand_inputs,
     "while_loop": _while_loop_inputs,
     "while_loop_stack_output": _while_loop_inputs,
