@@ -325,6 +325,37 @@ class TestRewrites(TestCase):
         biases = torch.full((4, 2), -256.0).bfloat16()
         self.check(f, x, torch.ones(2, 2).bfloat16(), biases, baddbmm=1, add=0)
 
+    def test_no_bmm_that_would_be_lowered_to_a_sum_in_another_dtype(self):
+        def heads(x, weights):
+            return torch.cat([p @ w for p, w in zip(x.split(2, 1), weights)], 1)
+
+        for dtype, batched in [(torch.float, 1), (torch.bfloat16, 0), (torch.int, 0)]:
+            x, weights = torch.ones(3, 8, dtype=dtype), torch.ones(4, 2, 1, dtype=dtype)
+            self.check(heads, x, weights, bmm=batched)
+
+        def scores(x, y):
+            return torch.cat([p + 1 for p in x.split(2, 2)], 2) @ y
+
+        for columns, cats in [(1, 1), (2, 0)]:
+            x, y = torch.ones(2, 3, 8).half(), torch.ones(2, 8, columns).half()
+            self.check(scores, x, y, cat=cats)
+
+    def test_large_shared_factor_is_not_expanded_in_half_precision(self):
+        def f(x, weights):
+            return torch.cat([x @ w for w in weights], 1)
+
+        x, weights = torch.ones(600, 512), torch.ones(4, 512, 2)
+        self.check(f, x, weights, bmm=1)
+        self.check(f, x.bfloat16(), weights.bfloat16(), bmm=0)
+
+    def test_large_weights_of_norms_are_not_gathered(self):
+        def f(x, scales):
+            return torch.stack([p / p.sum(1, True) * s for p, s in zip(x, scales)])
+
+        for width, sums in [(4096, 1), (4097, 4)]:
+            scales = [torch.rand(width) for _ in range(4)]
+            self.check(f, torch.rand(4, 1, width), scales, sum=sums)
+
     def test_weights_are_gathered_once_and_only_if_small(self):
         def f(h, weights):
             for _ in range(3):

@@ -21,16 +21,6 @@ from .utils import IndentedBuffer
 from .virtualized import V
 
 
-__all__ = [
-    "can_precompute",
-    "codegen_keep_precomputed",
-    "codegen_precompute_if_missing",
-    "has_precomputed_nodes",
-    "is_precomputed",
-    "precompute",
-    "split_precomputed_gm",
-]
-
 # Part of the package format: AOTICompiledModel knows these constants by it.
 _PREFIX = "_FOLDED_CONST_precomputed_"
 _META_KEY = "precompute"

@@ -37,8 +37,6 @@ from .split_cat_pieces import (
 )
 
 
-__all__ = ["bypass_cats"]
-
 aten = torch.ops.aten
 
 _MATMULS = (aten.addmm.default, aten.bmm.default, aten.mm.default)

@@ -14,8 +14,6 @@ from torch.fx import Node
 from torch.utils._ordered_set import OrderedSet
 
 
-__all__ = ["can_alias", "readers", "sees_storage"]
-
 aten = torch.ops.aten
 
 _STORAGE_OPS = OrderedSet(

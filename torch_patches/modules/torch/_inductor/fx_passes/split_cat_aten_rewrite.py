@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import operator
 
 import torch
 from torch.fx import Node
@@ -56,23 +55,16 @@ def merge_split_runs(cat: Node, threshold: int) -> bool:
     args = cat_args(cat)
     if args is None or len(args[0]) < threshold:
         return False
-    (inputs, dim), piece_of, emit = args, PieceFinder(), Emitter(cat)
-    pieces = [
-        piece if piece and piece.dim == dim and not piece.squeezed else None
-        for piece in (
-            piece_of(node) if node.target is operator.getitem else None
-            for node in inputs
-        )
-    ]
+    (inputs, dim), emit = args, Emitter(cat)
+    pieces = list(map(PieceFinder(), inputs))
     cuts = [
         i for i in range(1, len(inputs)) if not _is_adjacent(*pieces[i - 1 : i + 1])
     ]
     parts = []
     for start, stop in itertools.pairwise([0, *cuts, len(inputs)]):
         first, last = pieces[start], pieces[stop - 1]
-        if first and last and stop - start > 1:
-            sections = val(inputs[start].all_input_nodes[0])
-            if stop - start >= min(threshold, len(sections)):
+        if first and last and first.dim == dim and not first.squeezed:
+            if stop - start >= max(2, threshold) or _covers_base(pieces[start:stop]):
                 parts.append(emit.slice(first.base, dim, first.start, last.stop))
                 continue
         parts += inputs[start:stop]

@@ -47,16 +47,14 @@ class Batcher:
         plan: Plan,
         emit: Emitter,
         piece_of: PieceFinder,
-        cats: dict[tuple[Lanes, int], Node],
+        stacks: dict[Lanes, Node],
     ) -> None:
         self.plan = plan
         self.emit = emit
         self.piece_of = piece_of
         self.count = len(plan.lanes)
         # The gathers of all plans, so that the steps of a loop share theirs.
-        self.cats = cats
-        # The cats that gather on each call, which may have runs of their own.
-        self.gathers: list[Node] = []
+        self.stacks = stacks
 
     def run(self) -> Batch:
         done: dict[Lanes, Batch] = {}
@@ -91,34 +89,15 @@ class Batcher:
             return Batch(emit.call(aten.select.int, windows, dim + 1, offset), dim)
         return Batch(emit.slice(windows, dim + 1, offset, offset + first.length), dim)
 
-    def _cat(self, lanes: Lanes, axis: int) -> Node:
-        cat = self.cats.get((lanes, axis))
-        if cat is None or cat._erased:
-            cat = self.emit.call(aten.cat.default, list(lanes), axis)
-            self.cats[lanes, axis] = cat
-        elif cat > self.emit.anchor:
-            self.emit.anchor.prepend(cat)
-        return cat
-
     def _gather(self, lanes: Lanes, kind: Kind) -> Batch:
-        emit = self.emit
-        if self.plan.dim is not None:
-            axis = self.plan.dim + val(lanes[0]).ndim
-            result = cat = self._cat(lanes, axis)
-        elif val(lanes[0]).ndim == 0:
-            rows = [emit.call(aten.unsqueeze.default, node, 0) for node in lanes]
-            result = cat = emit.call(aten.cat.default, rows, axis := 0)
-        else:
-            piece = self.piece_of(lanes[0])
-            axis = piece.dim if piece is not None and not piece.squeezed else 0
-            cat = self._cat(lanes, axis)
-            sizes = emit.sizes(lanes[0])
-            result = emit.reshape(cat, [*sizes[:axis], self.count, *sizes[axis:]])
-        if kind is Kind.WEIGHTS:
-            precompute(cat)
-        else:
-            self.gathers.append(cat)
-        return Batch(result, axis)
+        emit, cat = self.emit, self.stacks.get(lanes)
+        if cat is None or cat._erased:
+            cat = self.stacks[lanes] = emit.call(aten.cat.default, list(lanes), 0)
+            if kind is Kind.WEIGHTS:
+                precompute(cat)
+        elif cat > emit.anchor:
+            emit.anchor.prepend(cat)
+        return Batch(emit.reshape(cat, [self.count, *emit.sizes(lanes[0])]), 0)
 
     def _op(self, lane: Node, inputs: list[Batch]) -> Batch:
         if all(batch.axis is None for batch in inputs):

@@ -53,6 +53,12 @@ def is_low_precision(node: Node) -> bool:
     return val(node).is_floating_point() and val(node).element_size() < 4
 
 
+def is_vector_product(node: Node) -> bool:
+    """Whether, as a bmm, `node` may be lowered to a sum that its users fuse with."""
+    is_product = node.target in (aten.bmm.default, aten.mm.default)
+    return is_product and val(node) is not None and 1 in size_key(val(node).shape[-2:])
+
+
 def size_key(sizes: Iterable[int | torch.SymInt]) -> tuple[Hashable, ...]:
     """Sizes in a form that compares without adding guards."""
     return tuple(s if isinstance(s, int) else s.node.expr for s in sizes)
@@ -203,21 +209,16 @@ class Emitter:
             for dim, size in enumerate(val(node).shape)
         ]
 
-    def product(self, sizes: Sequence[int | Node]) -> int | Node:
-        result: int | Node = math.prod(s for s in sizes if isinstance(s, int))
-        for size in sizes:
-            if isinstance(size, Node):
-                result = size if result == 1 else self.call(operator.mul, size, result)
-        return result
-
     def reshape(self, node: Node, sizes: Sequence[int | Node]) -> Node:
         return self.call(aten.reshape.default, node, list(sizes))
 
     def flatten(self, node: Node, dim: int) -> Node:
         """Merge `dim` with the dim after it."""
         sizes = self.sizes(node)
-        sizes[dim : dim + 2] = [self.product(sizes[dim : dim + 2])]
-        return self.reshape(node, sizes)
+        a, b = sizes[dim : dim + 2]
+        is_static = isinstance(a, int) and isinstance(b, int)
+        merged = operator.mul(a, b) if is_static else self.call(operator.mul, a, b)
+        return self.reshape(node, [*sizes[:dim], merged, *sizes[dim + 2 :]])
 
     def unflatten(self, node: Node, dim: int, count: int) -> Node:
         """Cut the static `dim` into `count` equal parts."""

@@ -7,7 +7,6 @@ pieces of one tensor, a shared value, or unrelated tensors to gather.
 """
 
 import bisect
-import collections
 import dataclasses
 import enum
 import itertools
@@ -26,7 +25,9 @@ from ..pattern_matcher import get_arg_value, get_mutation_region_id
 from ..precomputed_constants import can_precompute
 from .split_cat_pieces import (
     is_contiguous,
+    is_low_precision,
     is_plain_tensor,
+    is_vector_product,
     Piece,
     PieceFinder,
     size_key,
@@ -173,7 +174,7 @@ class Planner:
             if isinstance(arg, Node)
         )
         # The one stack that each weight is part of.
-        self._stacks: dict[Node, tuple[Lanes, int | None]] = {}
+        self._stacks: dict[Node, Lanes] = {}
 
     def plans(self, cat: Node, lanes: Lanes, dim: int | None) -> Iterator[Plan | Node]:
         """Cover `lanes`, in order, with plans and with the nodes that fit none."""
@@ -196,7 +197,7 @@ class Planner:
         # Nodes that are gone once the plan is carried out.
         replaced = OrderedSet([cat, *self._cats_of_same_lanes(plan.lanes, cat)])
         gather_cuts: list[int] = []
-        stacks = collections.ChainMap({}, self._stacks)
+        stacks: dict[Node, Lanes] = {}
         pending = [plan.lanes]
         while pending:
             lanes = pending.pop()
@@ -207,18 +208,17 @@ class Planner:
             if _is_shared(lanes):
                 plan.steps[lanes] = Kind.SHARED
                 continue
-            if lanes is not plan.lanes and self._are_weights(lanes):
-                stack = lanes, plan.dim
-                if all(stacks.get(node, stack) == stack for node in lanes):
-                    stacks.update(dict.fromkeys(lanes, stack))
-                    plan.steps[lanes] = Kind.WEIGHTS
-                    continue
+            can_stack = plan.dim is None and lanes is not plan.lanes
+            if can_stack and self._are_weights(lanes, stacks):
+                stacks.update(dict.fromkeys(lanes, lanes))
+                plan.steps[lanes] = Kind.WEIGHTS
+                continue
 
             if any(map(self.piece_of, lanes)):
                 cuts, kind = self._piece_cuts(lanes, plan.dim), Kind.PIECES
             else:
                 cuts, kind = self._op_cuts(lanes, plan.dim, cat, replaced), Kind.OP
-            if cuts and (lanes is plan.lanes or not is_plain_tensor(lanes[0])):
+            if cuts and (lanes is plan.lanes or not _can_gather(lanes[0])):
                 return cuts
             plan.steps[lanes] = Kind.GATHER if cuts else kind
             gather_cuts += cuts
@@ -231,7 +231,7 @@ class Planner:
                     bisect.insort(pending, operand, key=operator.itemgetter(0))
         if not _pays(plan, cat):
             return gather_cuts or everywhere
-        self._stacks.update(stacks.maps[0])
+        self._stacks.update(stacks)
         return ()
 
     def _cats_of_same_lanes(self, lanes: Lanes, cat: Node) -> Iterator[Node]:
@@ -247,14 +247,15 @@ class Planner:
                 ):
                     yield user
 
-    def _are_weights(self, lanes: Lanes) -> bool:
+    def _are_weights(self, lanes: Lanes, stacks: dict[Node, Lanes]) -> bool:
         """Whether a stack of `lanes`, kept between calls, is one copy of each."""
         return len(OrderedSet(lanes)) == len(lanes) and all(
             node.op == "get_attr"
             and node.target not in self._mutated
-            and is_plain_tensor(node)
+            and stacks.get(node, self._stacks.get(node, lanes)) == lanes
+            and _can_gather(node)
             and can_precompute(val(node).device)
-            and val(node).ndim > 0
+            and _fits(val(node).numel(), _MAX_LANE_NUMEL)
             and 0 not in val(node).stride()
             for node in lanes
         )
@@ -294,6 +295,10 @@ class Planner:
         return cuts
 
 
+def _can_gather(node: Node) -> bool:
+    return is_plain_tensor(node) and val(node).ndim > 0
+
+
 def _fits(size: int | torch.SymInt, *limits: int | torch.SymInt) -> bool:
     """Whether `size` is within one of `limits` for all sizes, not just the example's."""
     return any(statically_known_true(size <= limit) for limit in limits)
@@ -324,12 +329,10 @@ def _pays(plan: Plan, cat: Node) -> bool:
 
     if is_few:
         return False
-    for lanes in plan.of_kind(Kind.GATHER, Kind.OP, Kind.PIECES, Kind.WEIGHTS):
+    max_temporary = _MAX_BATCH_NUMEL // count
+    for lanes in plan.of_kind(Kind.GATHER, Kind.OP, Kind.PIECES):
         size = val(lanes[0]).numel() if is_plain_tensor(lanes[0]) else 0
-        if not _fits(size, _MAX_LANE_NUMEL):
-            return False
-        is_temporary = plan.steps[lanes] is not Kind.WEIGHTS
-        if is_temporary and not _fits(size, result, _MAX_BATCH_NUMEL // count):
+        if not _fits(size, _MAX_LANE_NUMEL) or not _fits(size, result, max_temporary):
             return False
     sources = itertools.chain.from_iterable(plan.of_kind(Kind.GATHER))
     if config.aot_inductor.use_runtime_constant_folding:
@@ -342,12 +345,17 @@ def _pays(plan: Plan, cat: Node) -> bool:
             return False
     matmuls = [op for op in heavy if op.target in MATMULS]
     for op in matmuls:
-        inner = val(get_arg_value(op, len(op.args) - 1)).shape[0]
-        if not _fits(val(op).numel() * inner, _MAX_LANE_MULTIPLIES):
+        left, right = map(val, op.args[-2:])  # type: ignore[arg-type]
+        if not _fits(left.numel() * right.shape[1], _MAX_LANE_MULTIPLIES):
             return False
+        if left.is_cpu and is_low_precision(op):
+            # oneDNN's bmm copies a factor that the lanes share for each of them.
+            if not all(_fits(t.numel(), max_temporary) for t in (left, right)):
+                return False
     # A gather has to be small next to the work that it lets us batch.
     return all(
-        _fits(size, _MAX_COPIED_NUMEL if matmuls else result) for size in gathered
+        _fits(size, _MAX_COPIED_NUMEL) and (matmuls or _fits(size, result))
+        for size in gathered
     )
 
 
@@ -420,4 +428,8 @@ def _has_rule(node: Node, dim: int | None) -> bool:
     has_dims = val(node.all_input_nodes[0]).ndim > 0
     if node.target in REDUCTIONS:
         return has_dims and bool(node.args[1])
+    if node.target in MATMULS and not val(node).is_floating_point():
+        return False  # as a sum, it would be promoted to int64
+    if is_low_precision(node) and is_vector_product(node):
+        return False  # as a sum, it would not be rounded
     return not node.kwargs and (has_dims or node.target is not aten.squeeze.dim)

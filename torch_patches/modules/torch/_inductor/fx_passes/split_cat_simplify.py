@@ -9,7 +9,6 @@ Simplifies the cats of a functional graph whose inputs come from pieces of a ten
 runs after functionalization, where a view and a copy hold the same values.
 """
 
-import collections
 import itertools
 
 import torch
@@ -31,6 +30,7 @@ from .split_cat_pieces import (
     Emitter,
     is_contiguous,
     is_low_precision,
+    is_vector_product,
     replace_and_erase,
     same_layout,
     size_key,
@@ -39,8 +39,6 @@ from .split_cat_pieces import (
 )
 from .split_cat_plan import Kind, Lanes, Plan, Planner, VIEWS
 
-
-__all__ = ["simplify_split_cat"]
 
 aten = torch.ops.aten
 
@@ -72,25 +70,21 @@ def _is_new_storage(plan: Plan) -> bool:
     return False
 
 
+def _needs_cat(reader: Node, cat: Node) -> bool:
+    if reader.op == "output":
+        return False
+    if is_low_precision(cat):
+        # A kernel fused across the cat would not round there.
+        return reader.target not in _STRIDE_AGNOSTIC or is_vector_product(reader)
+    # Only a cat is sure to have the strides and the offset of a cat.
+    return sees_storage(reader)
+
+
 class _Simplifier:
     def __init__(self, graph: Graph) -> None:
         self.planner = Planner(graph)
-        self.cats = collections.deque(
-            graph.find_nodes(op="call_function", target=aten.cat.default)
-        )
         self.batches: dict[tuple[Lanes, int | None], Batch] = {}
-        self.gathers: dict[tuple[Lanes, int], Node] = {}
-
-    def run(self) -> None:
-        while self.cats:
-            cat = self.cats.popleft()
-            if cat._erased or not cat.users or is_precomputed(cat):
-                continue
-            # Only a cat is sure to have the strides and the offset of a cat.
-            if any(sees_storage(user) and user.op != "output" for user in readers(cat)):
-                continue
-            if args := cat_args(cat):
-                self._simplify(cat, *args)
+        self.stacks: dict[Lanes, Node] = {}
 
     def _cover(self, cat: Node, inputs: list[Node], dim: int) -> list[Plan | Node]:
         parts = self.planner.plans(cat, tuple(inputs), dim - val(cat).ndim)
@@ -105,17 +99,12 @@ class _Simplifier:
             cover += self.planner.plans(cat, run, None) if is_left_over else run  # type: ignore[arg-type]
         return cover
 
-    def _simplify(self, cat: Node, inputs: list[Node], dim: int) -> None:
+    def simplify(self, cat: Node, inputs: list[Node], dim: int) -> None:
         cover = self._cover(cat, inputs, dim)
         if len(cover) == len(inputs):
             return
         emit = Emitter(cat)
         if len(cover) == 1 and isinstance(cover[0], Plan):
-            if is_low_precision(cat) and not all(
-                user.op == "output" or user.target in _STRIDE_AGNOSTIC
-                for user in readers(cat)
-            ):
-                return  # a kernel fused across the cat would not round there
             old, new = self._without_cat(cover[0], emit, dim)
         else:
             parts = [
@@ -134,9 +123,8 @@ class _Simplifier:
         key = (plan.lanes, plan.dim)
         batch = self.batches.get(key)
         if batch is None or batch.node._erased or batch.node > emit.anchor:
-            batcher = Batcher(plan, emit, self.planner.piece_of, self.gathers)
+            batcher = Batcher(plan, emit, self.planner.piece_of, self.stacks)
             self.batches[key] = batcher.run()
-            self.cats.extend(batcher.gathers)
         node, axis = self.batches[key]
         if axis is None:
             raise AssertionError("a plan whose lanes are all the same does not pay")
@@ -188,5 +176,10 @@ def simplify_split_cat(graph: Graph) -> None:
     """Needs a topologically sorted graph, and keeps it so."""
     if config.fallback_by_default:
         return  # the new ops would run in ATen, which lacks some of them
-    if graph.find_nodes(op="call_function", target=aten.cat.default):
-        _Simplifier(graph).run()
+    simplifier = _Simplifier(graph)
+    for cat in graph.find_nodes(op="call_function", target=aten.cat.default):
+        if cat._erased or not cat.users or is_precomputed(cat):
+            continue
+        args = cat_args(cat)
+        if args and not any(_needs_cat(reader, cat) for reader in readers(cat)):
+            simplifier.simplify(cat, *args)
