@@ -122,6 +122,23 @@ def test_file_that_does_not_import(comparison, line, outcome):
     assert f"series: {outcome}" in comparison.run(code=1)
 
 
+def test_class_that_is_not_collected(comparison):
+    comparison.write(
+        test_class="class TestBroken:\n"
+        "    @pytest.mark.parametrize('other' if PATCHED else 'n', [2])\n"
+        "    def test_it(self, n): assert torch.halve(n) == 1\n"
+        "def test_next(): assert torch.halve(2) == 1\n"
+    )
+    output = comparison.run(code=1)
+    assert "series: not collected" in output and "1 are the same" in output
+
+
+def test_project_that_asks_for_workers(comparison):
+    comparison.write(test_outcomes=OUTCOMES)
+    (comparison.tests / "pytest.ini").write_text("[pytest]\naddopts = -p xdist -n2 -x")
+    assert "6 differ, 3 are the same" in comparison.run(code=1)
+
+
 def test_it_resumes_and_runs_only_what_changed(comparison):
     comparison.write(test_counted=COUNTED)
     runs, wait = comparison.tests / "runs", comparison.tests / "wait"

@@ -8,6 +8,7 @@ nothing of the project, since it runs beside the tests under comparison.
 
 import json
 import sys
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,13 @@ class Recorder:
         self.journal = journal
         self.reports: list[pytest.TestReport] = []
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
+        # Whatever the project's settings, tests run here, one at a time, to the end.
+        config.option.numprocesses = config.option.maxfail = 0
+        config.option.continue_on_collection_errors = True
+        return (yield)
+
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
         ended = {entry["test"] for entry in read(self.journal) if "outcome" in entry}
@@ -83,7 +91,7 @@ def main() -> None:
     journal, arguments = Path(sys.argv[1]), sys.argv[2:]
     # torch's test utilities parse sys.argv when they are imported.
     del sys.argv[1:]
-    options = ["-q", "--tb=line", "--maxfail=0", "-pno:cacheprovider", "-pno:logging"]
+    options = ["-q", "--tb=line", "-pno:cacheprovider", "-pno:logging"]
     code = pytest.main([*options, *arguments], plugins=[Recorder(journal)])
     append(journal, exit_code=int(code))
 

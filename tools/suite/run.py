@@ -63,7 +63,7 @@ class FileRun:
             self._blame(tests[-1]["test"], ending)
         elif code in (*_RAN, _NO_TESTS) or record.WHOLE_FILE in self.outcomes():
             record.append(self.journal, finished=True)
-        elif not tests:
+        elif all("outcome" in entry for entry in tests):  # none started
             self._blame(record.WHOLE_FILE, ending)
             record.append(self.journal, finished=True)
 
