@@ -1,7 +1,6 @@
 """tools/compare_suite.py, on a toy torch whose `double` the series corrects."""
 
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -146,7 +145,7 @@ def test_it_resumes_and_runs_only_what_changed(comparison):
     process = comparison.start()
     while not (comparison.tests / "waiting").exists() and process.poll() is None:
         time.sleep(0.05)
-    process.send_signal(signal.SIGINT)
+    process.terminate()
     assert "resumes" in process.communicate()[0]
     wait.unlink()
     for _ in range(2):
