@@ -9,7 +9,8 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from parity_programs import perceptron, PROGRAMS, run_exported, saved_and_loaded
+from all_programs import PROGRAMS
+from parity_programs import perceptron, run_exported, saved_and_loaded
 
 import torch
 from torch.utils._pytree import tree_map_only

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from parity_programs import PROGRAMS
+from all_programs import PROGRAMS
 
 import torch
 from torch.utils._pytree import tree_flatten
