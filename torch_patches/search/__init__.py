@@ -1,0 +1,1 @@
+"""Find out which patches make a difference, by trying selections of them."""
