@@ -5,10 +5,10 @@ import argparse
 import sys
 
 from maintain import REPOSITORY
-from maintain.proof import FIXES, NOT_NEEDED
 from maintain.records import recorded
 from torch_patches.installed import format_release, parse_release
 from torch_patches.patch import Patch
+from torch_patches.proof.verdicts import FIXES, NOT_NEEDED
 from torch_patches.series import load_own_series
 
 

@@ -1,52 +1,22 @@
 #!/usr/bin/env python3
-"""Run each patch's tests on this Python's torch, without the patch and with it.
+"""`torch-patches prove` for this checkout, with the records that the docs show.
 
 Exits with 1 if a patch is broken here or does not apply.
 """
 
 import argparse
-import json
 import sys
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 
-from maintain.proof import FIXES, NOT_NEEDED, Proof, prove
 from maintain.records import record, recorded
 from torch_patches.errors import TorchPatchesError
 from torch_patches.installed import format_release, InstalledTorch
-from torch_patches.series import check_names, load_own_series
-
-
-def as_text(version: str, proofs: list[Proof]) -> str:
-    counts = Counter(proof.verdict for proof in proofs)
-    rows = [f"{p.verdict:<17}{p.name}\n{'':<19}{p.detail}" for p in proofs]
-    summary = ", ".join(f"{verdict}: {count}" for verdict, count in counts.items())
-    return "\n".join([f"torch {version}", *rows, summary])
-
-
-def as_json(version: str, proofs: list[Proof]) -> str:
-    return json.dumps(
-        {"torch": version, "patches": list(map(asdict, proofs))}, indent=2
-    )
-
-
-def as_markdown(version: str, proofs: list[Proof]) -> str:
-    rows = [f"| Patch | On torch {version} | Evidence |", "|---|---|---|"]
-    for proof in proofs:
-        detail = proof.detail.replace("|", "\\|").replace("<", "&lt;")
-        rows.append(f"| `{proof.name}` | {proof.verdict} | {detail} |")
-    return "\n".join(rows)
-
-
-FORMATS = {"text": as_text, "json": as_json, "markdown": as_markdown}
+from torch_patches.proof.command import add_arguments, proofs, report
+from torch_patches.proof.verdicts import FIXES
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", metavar="NAME", nargs="*", help="only these patches")
-    parser.add_argument("--format", choices=FORMATS, default="text")
-    parser.add_argument("-j", "--jobs", type=int, default=1, help="patches at a time")
+    add_arguments(parser)
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
         "--record",
@@ -58,33 +28,22 @@ def parse_arguments() -> argparse.Namespace:
         action="store_true",
         help="also fail unless each patch fixes a fault, and is recorded so",
     )
-    arguments = parser.parse_args()
-    if arguments.jobs < 1:
-        parser.error("--jobs must be 1 or more")
-    return arguments
+    return parser.parse_args()
 
 
 def main() -> int:
-    arguments = parse_arguments()
-    torch, patches = InstalledTorch.find(), load_own_series()
-    check_names(arguments.names, [patch.name for patch in patches])
-    chosen = [p for p in patches if not arguments.names or p.name in arguments.names]
-    release, proofs = format_release(torch.release), []
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        for proof in pool.map(lambda patch: prove(patch, patches, torch), chosen):
-            proofs.append(proof)
-            print(
-                f"[{len(proofs)}/{len(chosen)}] {proof.name}: {proof.verdict}",
-                file=sys.stderr,
-            )
-            if arguments.record:
-                record(proof.name, release, proof.verdict)
-    print(FORMATS[arguments.format](torch.version, proofs))
+    arguments, torch = parse_arguments(), InstalledTorch.find()
+    release, results = format_release(torch.release), []
+    for proof in proofs(torch, arguments):
+        results.append(proof)
+        if arguments.record:
+            record(proof.name, release, proof.verdict)
+    status = report(torch, results, arguments.format)
     if not arguments.check:
-        return int(any(proof.verdict not in (FIXES, NOT_NEEDED) for proof in proofs))
+        return status
     unproven = [
         p.name
-        for p in proofs
+        for p in results
         if not p.verdict == FIXES == recorded(p.name).get(release)
     ]
     if unproven:

@@ -2,13 +2,27 @@
 
 import importlib.util
 import os
+import sys
 import warnings
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
 
 from torch_patches.errors import TorchPatchesError, TorchPatchesWarning, UsageError
 from torch_patches.installed import InstalledTorch
 from torch_patches.overlay import find_overlay, is_overlay, Overlay
 from torch_patches.settings import Settings
+
+
+class _CallableModule(ModuleType):
+    """``torch_patches.activate`` names both this module and the public function."""
+
+    def __call__(self) -> None:
+        from torch_patches.runtime.activation import activate
+
+        activate()
+
+
+sys.modules[__name__].__class__ = _CallableModule
 
 
 def torch_spec() -> ModuleSpec | None:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 from torch_patches import commands
 from torch_patches.errors import TorchPatchesError
 from torch_patches.foreign import MAX_BYTES
+from torch_patches.proof import command as prove
+from torch_patches.search import command as bisect
 
 
 _EPILOG = """\
@@ -20,7 +23,7 @@ environment:
   TORCH_PATCHES_CACHE     the folder for overlays
   TORCH_PATCHES_USER_DIR  the folder for the patches that you add
 
-exit status: 0 on success, 1 if a patch is in conflict, 2 on any other error"""
+exit status: 0 on success, 1 on a finding such as a patch in conflict, 2 on an error"""
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -35,11 +38,14 @@ def make_parser() -> argparse.ArgumentParser:
     )
 
     def command(
-        run: Callable[[argparse.Namespace], int], summary: str, details: str = ""
+        run: Callable[[argparse.Namespace], int],
+        summary: str,
+        details: str = "",
+        name: str = "",
     ) -> argparse.ArgumentParser:
         description = f"{summary[0].upper()}{summary[1:]}. {details}"
         subparser = subparsers.add_parser(
-            run.__name__, help=summary, description=description
+            name or run.__name__, help=summary, description=description
         )
         subparser.set_defaults(run=run)
         return subparser
@@ -50,6 +56,25 @@ def make_parser() -> argparse.ArgumentParser:
         "Exits with 0 only if no patch is in conflict.",
     )
     status.add_argument("--json", action="store_true", help="print JSON")
+
+    bisect.add_arguments(
+        command(
+            bisect.run,
+            "find the patches that make a command pass, or fail",
+            "It is judged by its exit code, as in `git bisect run`: 0 passes, 125 "
+            "cannot test, 128 and above stop the search, and the rest fail. Exits "
+            "with 1 if no patch makes a difference, or the command is flaky.",
+            name="bisect",
+        )
+    )
+    prove.add_arguments(
+        command(
+            prove.run,
+            "run each patch's tests without it and with it: is it still needed?",
+            "Exits with 1 if a patch is broken here or does not apply.",
+            name="prove",
+        )
+    )
 
     show = command(commands.show, "print one patch, with its reason")
     show.add_argument("name", metavar="NAME", help="a name from `status`")
@@ -124,6 +149,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = make_parser().parse_args(argv)
     try:
         return arguments.run(arguments)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
     except BrokenPipeError:
         # The reader, such as `head`, has left; Python would complain at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -76,7 +76,7 @@ def make_plan(patches: Sequence[Patch], torch: Source, settings: Settings) -> Pl
         inputs.add(path)
         return torch.read(path)
 
-    upstream = _upstream(patches, torch.release, read_stock)
+    upstream = present_patches(patches, torch.release, read_stock)
     files: Texts = {}
     outcomes: dict[str, Outcome] = {}
     for patch in patches:
@@ -125,7 +125,7 @@ def _undo(patch: Patch, release: Release, read: Read) -> Texts | None:
     return None
 
 
-def _upstream(patches: Sequence[Patch], release: Release, read: Read) -> set[str]:
+def present_patches(patches: Sequence[Patch], release: Release, read: Read) -> set[str]:
     """The patches that a torch has already.
 
     They are undone last to first, since a later one may edit an earlier one's lines.

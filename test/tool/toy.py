@@ -101,9 +101,12 @@ def install_torch(site, version="2.16.0", changes=()):
 def install_tool(root):
     """The tool's code with a series of three patches, and their tests."""
     package = root / "torch_patches"
-    package.mkdir(parents=True)
-    for module in Path(torch_patches.__file__).parent.glob("*.py"):
-        shutil.copy(module, package)
+    data = ("patches", "backports", "modules", "test", "__pycache__")
+    shutil.copytree(
+        Path(torch_patches.__file__).parent,
+        package,
+        ignore=shutil.ignore_patterns(*data),
+    )
     module = "torch/extra/four.py"
     patches = {
         "fix_double": ([make_diff("torch/ops.py", OPS, DOUBLED, 1)], ()),

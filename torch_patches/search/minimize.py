@@ -58,7 +58,7 @@ def _last_needed(candidates: list[str], holds: Question) -> int:
                 break
         else:
             names = ", ".join(candidates[too_few:enough])
-            raise Undecided(f"no run could tell these patches apart: {names}.")
+            raise Undecided(f"No run could tell these patches apart: {names}.")
         too_few, enough = (too_few, count) if answer else (count, enough)
     return enough - 1
 

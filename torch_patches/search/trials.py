@@ -1,6 +1,7 @@
 """Give child processes a chosen part of the series, in overlays that do not last."""
 
 import os
+import signal
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -36,10 +37,13 @@ class Trials:
 
     def __enter__(self) -> "Trials":
         self._overlays = tempfile.TemporaryDirectory(prefix="torch-patches-trials-")
+        # By default SIGTERM, as from a CI job's time limit, would skip the clean-up.
+        self._on_sigterm = signal.signal(signal.SIGTERM, lambda n, _: sys.exit(128 + n))
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._overlays.cleanup()
+        signal.signal(signal.SIGTERM, self._on_sigterm)
 
     def environment(self, names: Iterable[str]) -> dict[str, str]:
         """The variables for these patches and their requirements; none is stock."""

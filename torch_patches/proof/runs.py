@@ -1,4 +1,4 @@
-"""Run a patch's tests without it and with it, and judge what that shows."""
+"""Run tests with pytest, on a torch in which chosen files are patched."""
 
 import os
 import shutil
@@ -12,20 +12,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
-from maintain import REPOSITORY
-from torch_patches.installed import InstalledTorch
+from torch_patches.installed import encode, InstalledTorch
 from torch_patches.overlay import MANIFEST
-from torch_patches.patch import Patch
-from torch_patches.plan import make_plan, Texts
-from torch_patches.settings import Settings
+from torch_patches.plan import Texts
+from torch_patches.series import read_test
 from torch_patches.shadow import write_shadow
 
 
-FIXES = "fixes a fault"
-NOT_NEEDED = "no longer needed"
-BROKEN = "broken here"
-NO_FIT = "does not apply"
 _SECONDS_PER_RUN = 1200
+# A handler on its trace logger makes torch serialize each graph that it compiles.
+_PYTEST_INI = "[pytest]\naddopts = -p no:cacheprovider -p no:logging\n"
 _thread = threading.local()
 
 
@@ -36,44 +32,6 @@ class Run:
     crash: str = ""  # why pytest gave no verdict on the tests
 
 
-@dataclass(frozen=True)
-class Proof:
-    name: str
-    verdict: str
-    detail: str
-
-
-def prove(patch: Patch, patches: Sequence[Patch], torch: InstalledTorch) -> Proof:
-    """Both runs have the patch's requirements and no other patch, as in a fork."""
-    plan = make_plan(patches, torch, Settings(only=(patch.name,)))
-    outcome = next(o for o in plan.outcomes if o.patch is patch)
-    others = [o for o in plan.outcomes if o is not outcome]
-    files_without = {path: text for o in others for path, text in o.after.items()}
-    without = run_tests(patch.tests, torch, files_without, stop_at_failure=True)
-    if without.passed and not without.failures and not without.crash:
-        return Proof(patch.name, NOT_NEEDED, f"{without.passed} passed without it")
-    if outcome.left_out:
-        return Proof(patch.name, NO_FIT, outcome.reason)
-    patched = run_tests(patch.tests, torch, plan.files, stop_at_failure=False)
-    if patched.crash or patched.failures:
-        return Proof(
-            patch.name, BROKEN, f"with it: {patched.crash or patched.failures[0]}"
-        )
-    if not without.failures and not without.crash:
-        return Proof(
-            patch.name, NOT_NEEDED, "its tests skip: this torch lacks the feature"
-        )
-    if without.crash or not patched.passed:
-        return Proof(
-            patch.name,
-            BROKEN,
-            f"without it: {without.crash}" if without.crash else "with it: no test ran",
-        )
-    return Proof(
-        patch.name, FIXES, f"{patched.passed} passed; without it: {without.failures[0]}"
-    )
-
-
 def run_tests(
     tests: Sequence[str], torch: InstalledTorch, files: Texts, stop_at_failure: bool
 ) -> Run:
@@ -81,14 +39,20 @@ def run_tests(
         return Run(0, [], "it names no test")
     with _shadow(torch, files) as site:
         report = site / "report.xml"
+        # Copies, so that no bytecode or configuration of the user's comes into it.
+        for test in tests:
+            (site / test).parent.mkdir(parents=True, exist_ok=True)
+            (site / test).write_bytes(encode(read_test(test)))
+        (site / "pytest.ini").write_text(_PYTEST_INI)
         path = os.pathsep.join(filter(None, (str(site), os.environ.get("PYTHONPATH"))))
-        command = [sys.executable, "-m", "pytest", "-q", "-pno:cacheprovider"]
+        variables = {"PYTHONPATH": path, "TORCH_PATCHES": "0", "PYTEST_ADDOPTS": ""}
+        command = [sys.executable, "-m", "pytest", "-q"]
         command += [f"--junitxml={report}", f"--maxfail={int(stop_at_failure)}", *tests]
         try:
             done = subprocess.run(
                 command,
-                cwd=REPOSITORY,
-                env={**os.environ, "PYTHONPATH": path, "TORCH_PATCHES": "0"},
+                cwd=site,
+                env=os.environ | variables,
                 capture_output=True,
                 text=True,
                 timeout=_SECONDS_PER_RUN,

@@ -1,0 +1,1 @@
+"""Find out which patches a torch still needs, by running their tests."""

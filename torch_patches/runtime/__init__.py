@@ -1,0 +1,1 @@
+"""What a running program can ask about the torch that it imported."""

@@ -1,0 +1,74 @@
+"""Which patches the imported torch has. Its files tell, whatever the variables say."""
+
+import os
+import sys
+from collections.abc import Iterable
+
+from torch_patches.errors import TorchPatchesError
+from torch_patches.hook import TorchFinder
+from torch_patches.installed import InstalledTorch
+from torch_patches.overlay import is_overlay
+from torch_patches.plan import make_plan, Outcome, present_patches
+from torch_patches.series import check_names, load_series
+from torch_patches.settings import Settings
+
+
+def active() -> list[str]:
+    """The patches in the torch that this process imported, in the series' order.
+
+    That includes those in a patched wheel or a fork, and those that upstream took.
+    The list is empty until torch is imported.
+    """
+    if "torch" not in sys.modules:
+        return []
+    patches, torch = load_series(), _imported_torch()
+    present = present_patches(patches, torch.release, torch.read)
+    return [patch.name for patch in patches if patch.name in present]
+
+
+def require(*names: str) -> None:
+    """Raise, with the cause, unless the imported torch has each of these patches."""
+    patches = load_series()
+    check_names(names, [patch.name for patch in patches])
+    if "torch" not in sys.modules:
+        raise TorchPatchesError(
+            "torch is not imported yet. Import it before require()."
+        )
+    if missing := set(names) - set(active()):
+        plan = make_plan(patches, _stock_torch(), Settings.from_environment())
+        raise TorchPatchesError(
+            _explain(o for o in plan.outcomes if o.patch.name in missing)
+        )
+
+
+def _imported_torch() -> InstalledTorch:
+    return InstalledTorch.at(sys.modules["torch"].__path__[0])
+
+
+def _stock_torch() -> InstalledTorch:
+    torch = _imported_torch()
+    if not is_overlay(torch.site):
+        return torch
+    linked = os.path.realpath(os.path.join(torch.folder, "version.py"))
+    return InstalledTorch.at(os.path.dirname(linked))
+
+
+def _explain(missing: Iterable[Outcome]) -> str:
+    causes = "".join(f"\n  {o.patch.name}: {_cause(o)}" for o in missing)
+    return f"the torch in {_imported_torch().folder} lacks these patches:{causes}"
+
+
+def _cause(outcome: Outcome) -> str:
+    if outcome.state == "conflict":
+        return f"it does not fit this torch ({outcome.reason})"
+    if outcome.state == "skipped":
+        return f"it is skipped ({outcome.reason})"
+    if TorchFinder not in sys.meta_path:
+        return (
+            "the import hook is not installed, as no .pth file was read; call "
+            "torch_patches.activate() before `import torch`"
+        )
+    return (
+        "the settings or patches changed after `import torch`, or the overlay could "
+        "not be built; `torch-patches build` tells which"
+    )
