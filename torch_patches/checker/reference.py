@@ -1,0 +1,148 @@
+"""The eager model's answers, and how much rounding or chance can move them."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch_patches.checker.calls import laid_out_like, Trial
+from torch_patches.checker.compare import gap
+from torch_patches.checker.observe import (
+    change_parameters,
+    frozen,
+    observe,
+    Run,
+    state_of,
+)
+from torch_patches.checker.snapshot import Snapshot
+from torch_patches.checker.values import can_vary, HUGE
+
+
+#: A call's number, and a path in its values. The state counts as the last call's.
+Place = tuple[int, str]
+
+
+class Reference:
+    """Runs the model from the state that it had when `start` was taken."""
+
+    def __init__(self, model: torch.nn.Module, start: Snapshot) -> None:
+        self.model, self.start = model, start
+        #: The coarsest float type that the model computes in.
+        self.precision = torch.float64
+        #: False if the model has state or randomness that cannot be reset.
+        self.repeatable = True
+        self._noise: dict[str, dict[Place, float]] = {}
+        self._chance: dict[str, set[Place]] = {}
+
+    def run(self, trial: Trial, seed: int = 0) -> Run:
+        self.start.restore()
+        return self.run_as_it_is(trial, seed)
+
+    def run_as_it_is(self, trial: Trial, seed: int = 0) -> Run:
+        with _without_fast_path():
+            run = observe(self.model, trial, seed)
+        if len(trial.calls) > 1 and run.error is None:
+            run.state = frozen(self._saved_state())
+        return run
+
+    def noise(self, trial: Trial, expected: Run) -> dict[Place, float]:
+        """How far each value moves when inputs and weights move by a rounding error.
+
+        That is large near ties, thresholds and cancellation, where a right
+        program may differ as well. Each nudge is tried in both directions.
+        """
+        if trial.label not in self._noise:
+            noise = self._noise[trial.label] = {}
+            for seed, sign in ((1, 1), (1, -1), (2, 1), (2, -1)):
+                generator = torch.Generator().manual_seed(seed)
+                nudge = functools.partial(_nudged, self.precision, generator, sign)
+                self.start.restore()
+                change_parameters(self.model, nudge)
+                calls = [call.map(nudge) for call in trial.calls]
+                run = self.run_as_it_is(dataclasses.replace(trial, calls=calls))
+                for place, norm in _moved(run, expected):
+                    noise[place] = max(norm, noise.get(place, 0))
+        return self._noise[trial.label]
+
+    def chance(self, trial: Trial, expected: Run) -> set[Place]:
+        """The values that depend on the seed."""
+        if trial.label not in self._chance:
+            runs = [self.run(trial, seed) for seed in (100, 200, 300, 400)]
+            moved = {place for run in runs for place, _ in _moved(run, expected)}
+            self._chance[trial.label] = moved
+        return self._chance[trial.label]
+
+    def _saved_state(self) -> dict[str, torch.Tensor]:
+        """What a checkpoint would hold, less the parameters that stay the same."""
+        caches = {
+            ".".join(filter(None, ("self", path, name)))
+            for path, module in self.model.named_modules(remove_duplicate=False)
+            for name in module._non_persistent_buffers_set
+        }
+        written = {id(tensor) for tensor in self.start.written().values()}
+        return {
+            name: tensor
+            for name, tensor in state_of(self.model).items()
+            if name not in caches
+            and (id(tensor) in written or not isinstance(tensor, torch.nn.Parameter))
+        }
+
+
+def places(run: Run) -> dict[Place, Any]:
+    values = {
+        (index, path): value
+        for index, call in enumerate(run.calls)
+        for path, value in (call.outputs | call.inputs).items()
+    }
+    return values | {(len(run.calls) - 1, name): x for name, x in run.state.items()}
+
+
+def coarsest_float(program: torch.export.ExportedProgram) -> torch.dtype:
+    dtypes = {
+        value.dtype
+        for module in program.graph_module.modules()
+        if isinstance(module, torch.fx.GraphModule)
+        for node in module.graph.nodes
+        if isinstance(value := node.meta.get("val"), torch.Tensor) and node.users
+    }
+    coarse_first = (torch.bfloat16, torch.float16, torch.float32)
+    return next((dtype for dtype in coarse_first if dtype in dtypes), torch.float64)
+
+
+def _moved(run: Run, expected: Run) -> Iterator[tuple[Place, float]]:
+    values = places(run)
+    for place, value in places(expected).items():
+        if place in values and (found := gap(values[place], value, None)):
+            yield place, found.norm
+
+
+def _nudged(
+    precision: torch.dtype, generator: torch.Generator, sign: int, tensor: torch.Tensor
+) -> torch.Tensor:
+    if not (can_vary(tensor) and tensor.is_floating_point()):
+        return tensor
+    values = tensor.detach().to(torch.promote_types(precision, torch.float32))
+    ordinary = values.abs() < HUGE
+    # Whole numbers are exact, and a mask must stay one.
+    if ((values == values.round()) | ~ordinary).all():
+        return tensor
+    eps = max(torch.finfo(precision).eps, torch.finfo(tensor.dtype).eps)
+    step = sign * (eps if eps > 1e-4 else 16 * eps)
+    signs = (
+        torch.randint(2, tensor.shape, generator=generator, dtype=torch.int8) * 2 - 1
+    )
+    nudged = values + values * signs.to(tensor.device) * step
+    return laid_out_like(tensor, torch.where(ordinary, nudged, values))
+
+
+@contextlib.contextmanager
+def _without_fast_path() -> Iterator[None]:
+    """nn.TransformerEncoder's fast path, which export never takes, zeroes the padding."""
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)
