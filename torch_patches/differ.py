@@ -50,7 +50,7 @@ def make_diff(
         hunks = FileDiff.creating(path, before).reversed().hunks
         return FileDiff(path, hunks, deletes=True, blobs=blobs)
     old, new = split_lines(before), split_lines(after)
-    groups = [_Group([edit], context, context) for edit in _edits(old, new)]
+    groups = [_Group([edit], context, context) for edit in find_edits(old, new)]
     while True:
         groups = _merge_overlapping(groups, len(old))
         hunks = tuple(_hunk(group, old, new) for group in groups)
@@ -65,7 +65,7 @@ def make_diff(
             group.widen(old)
 
 
-def _edits(old: list[str], new: list[str]) -> list[_Edit]:
+def find_edits(old: list[str], new: list[str]) -> list[_Edit]:
     # SequenceMatcher is quadratic, and most of a patched file is unchanged.
     shortest = min(len(old), len(new))
     head = next((i for i in range(shortest) if old[i] != new[i]), shortest)

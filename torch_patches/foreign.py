@@ -21,6 +21,9 @@ _FILE_COUNT = re.compile(
     r"^ (\d+) files? changed(?:, (\d+) insertions?\(\+\))?(?:, (\d+) deletions?\(-\))?$",
     re.M,
 )
+_SUMMARY = re.compile(r"^---\n( .*\n)*? \d+ files? changed", re.M)
+_CUT_SUMMARY = re.compile(r"^---(?:\n .*)*\n?\Z", re.M)
+_SEPARATOR = re.compile(r"^---\n+(?=diff -)", re.M)
 _HEADER_LINE = re.compile(r"(--- |\+\+\+ )\S|-- ?$|@@ -\d+(,\d+)? \+\d+(,\d+)? @@")
 # A plain rename, a change of mode, or an empty file (blob e69de29) made or deleted.
 _NEEDS_NO_HUNK = re.compile(
@@ -42,6 +45,7 @@ class ForeignPatch:
     subjects: list[str] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    empty_commits: list[str] = field(default_factory=list)
 
 
 def read_foreign_patch(content: bytes) -> ForeignPatch:
@@ -50,11 +54,13 @@ def read_foreign_patch(content: bytes) -> ForeignPatch:
     numbers = [(int(n), int(total)) for n, total in _NUMBERING.findall(text)]
     if len(numbers) > 1 and numbers[-1][0] < numbers[-1][1]:
         raise _truncated(f"it ends at commit {numbers[-1][0]} of {numbers[-1][1]}")
+    has_summaries = bool(_SUMMARY.search(text))
     for part in filter(str.strip, _MAIL_START.split(text)):
-        is_mail = bool(_MAIL_START.match(part))
-        if is_mail:
-            patch.subjects.append(Message.from_mail(part).subject)
-        for file in _parse_files(part, is_mail):
+        if _MAIL_START.match(part):
+            subject = Message.from_mail(part).subject
+            part = _past_the_message(part, has_summaries)
+            (patch.subjects if part else patch.empty_commits).append(subject)
+        for file in _parse_files(part) if part else ():
             _take(file, patch)
     if not patch.changes:
         only = f", only {', '.join(patch.left_out)}" if patch.left_out else ""
@@ -81,12 +87,22 @@ def _truncated(evidence: str) -> TorchPatchesError:
     return TorchPatchesError(f"it is truncated or malformed: {evidence}")
 
 
-def _parse_files(part: str, is_mail: bool) -> unidiff.PatchSet:
-    # A commit message may quote a diff, so look past the line that ends it.
-    separator = re.search(r"^---$", part, re.M) if is_mail else None
-    start = _DIFF_START.search(part, separator.end() if separator else 0)
-    if start is None and is_mail:
+def _past_the_message(mail: str, has_summaries: bool) -> str:
+    """A mail's summary and diff; nothing for an empty commit. Its message may quote both."""
+    ends = list((_SUMMARY if has_summaries else _SEPARATOR).finditer(mail))
+    if ends:
+        rest = mail[ends[-1].start() :]
+    elif has_summaries:
+        rest = next(iter(_CUT_SUMMARY.findall(mail)), "")
+    else:
+        rest = mail if _DIFF_START.search(mail) else ""
+    if rest and not _DIFF_START.search(rest):
         raise _truncated("a commit in it has no diff")
+    return rest
+
+
+def _parse_files(part: str) -> unidiff.PatchSet:
+    start = _DIFF_START.search(part)
     if start is None:
         raise TorchPatchesError("it holds no unified diff")
     lines = split_lines(part[start.start() :])

@@ -12,9 +12,13 @@ _COMPILED_SUFFIXES = re.compile(
 _COMPILED_FOLDERS = re.compile(
     r"(aten|c10|caffe2|cmake|third_party|torch/(csrc|lib|include|bin|share))/"
 )
-_NOT_INSTALLED = re.compile(
-    r"(tests?|docs|benchmarks|\.ci|\.github)/|.*\.(md|rst|pyi\.in)$"
+_NOT_INSTALLED = re.compile(r"(tests?|docs|benchmarks)/|.*\.(md|rst|pyi\.in)$")
+_CONFIGURATION = re.compile(
+    r"(\.(ci|circleci|github|spin)|tools/(linter|stats|test|testing)|scripts)/"
+    r"|(\.[\w.-]+|CODEOWNERS|pyproject\.toml|pyrefly\.toml|(mypy|pytest)[\w-]*\.ini)$"
 )
+# Inductor and the benchmark utilities read these, and compile them as a program runs.
+_TEMPLATES = re.compile(r"torch/(_inductor|utils)/.*\.(c|cpp|h|cu|cuh|metal)$")
 
 
 def repository_path(name: str) -> str:
@@ -36,13 +40,20 @@ def is_in_torch(path: str) -> bool:
     )
 
 
+def is_configuration(path: str) -> bool:
+    """Whether a file only steers PyTorch's lint or CI."""
+    return bool(_CONFIGURATION.match(path))
+
+
 def is_wanted(path: str) -> bool:
-    """False for a test or a doc. Raises for what an overlay cannot change."""
+    """False for a test, a doc or configuration. Raises for what an overlay cannot change."""
     escapes = path.startswith("/") or ".." in path.split("/")
-    if not escapes and _NOT_INSTALLED.match(path):
+    if not escapes and (_NOT_INSTALLED.match(path) or is_configuration(path)):
         return False
     if not escapes and (
-        _COMPILED_FOLDERS.match(path) or _COMPILED_SUFFIXES.search(path)
+        _COMPILED_FOLDERS.match(path)
+        or _COMPILED_SUFFIXES.search(path)
+        and not _TEMPLATES.match(path)
     ):
         raise TorchPatchesError(
             f"it changes compiled code ({path}), which needs a build from source"

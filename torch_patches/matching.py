@@ -57,7 +57,8 @@ def occurrences(block: list[str], lines: list[str]) -> list[int]:
     ]
 
 
-def apply_diff(diff: FileDiff, text: str | None) -> str | None:
+def apply_diff(diff: FileDiff, text: str | None, by_line: bool = False) -> str | None:
+    """``by_line`` takes a hunk that matches at its stated line, though it repeats."""
     if diff.creates and text is not None:
         raise Mismatch(diff.path, "exists already")
     if not diff.creates and text is None:
@@ -66,7 +67,7 @@ def apply_diff(diff: FileDiff, text: str | None) -> str | None:
     lines = split_lines((text or "").replace("\r\n", "\n"))
     newline = "\r\n" if original and original[0].endswith("\r\n") else "\n"
     located = sorted(
-        (_locate(diff.path, number, hunk, lines), number, hunk)
+        (_locate(diff.path, number, hunk, lines, by_line), number, hunk)
         for number, hunk in enumerate(diff.hunks, 1)
     )
     result, position = [], 0
@@ -87,9 +88,11 @@ def apply_diff(diff: FileDiff, text: str | None) -> str | None:
     return None if diff.deletes else patched
 
 
-def _locate(path: str, number: int, hunk: Hunk, lines: list[str]) -> int:
+def _locate(path: str, number: int, hunk: Hunk, lines: list[str], by_line: bool) -> int:
     before = hunk.before
     found = occurrences(before, lines)
+    if by_line and (stated := hunk.old_start - bool(before)) in found:
+        found = [stated]
     if len(found) != 1:
         reason = f"matches in {len(found)} places" if found else "does not match"
         raise Mismatch(path, reason, number, before, lines)
@@ -101,6 +104,14 @@ def _locate(path: str, number: int, hunk: Hunk, lines: list[str]) -> int:
             if start >= 0 and lines[start : start + len(after)] == after:
                 raise Mismatch(path, "is there already", number, before, lines)
     return found[0]
+
+
+def is_at_stated_lines(diff: FileDiff, text: str | None) -> bool:
+    lines = split_lines((text or "").replace("\r\n", "\n"))
+    return all(
+        hunk.old_start - bool(hunk.before) in occurrences(hunk.before, lines)
+        for hunk in diff.hunks
+    )
 
 
 def apply_diffs(diffs: Iterable[FileDiff], read: Read) -> dict[str, str | None]:

@@ -1,13 +1,16 @@
 """Decide what becomes of each patch on a torch, and compute the patched texts."""
 
 import functools
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Literal, Protocol
 
 from torch_patches.errors import TorchPatchesError
 from torch_patches.installed import Release
 from torch_patches.matching import apply_diffs, Mismatch, Read, undo_diffs
+from torch_patches.merge import merge_texts
 from torch_patches.patch import Patch
 from torch_patches.series import check_names, with_requirements
 from torch_patches.settings import Settings
@@ -90,6 +93,8 @@ def make_plan(patches: Sequence[Patch], torch: Source, settings: Settings) -> Pl
             outcome = Outcome(patch, "skipped", reason, left_out=True)
         else:
             outcome = fit(patch, torch.release, layered(files, read_stock))
+            if outcome.left_out and patch.user_file:
+                outcome = _merge_in(outcome, list(outcomes.values()), read_stock)
         files.update(outcome.after)
         outcomes[patch.name] = outcome
     return Plan(list(outcomes.values()), files, sorted(inputs))
@@ -110,6 +115,41 @@ def fit(patch: Patch, release: Release, read: Read) -> Outcome:
             return Outcome(patch, "applied", "", variant.backport, before, after)
     first = mismatches[0]
     return Outcome(patch, "conflict", str(first), mismatch=first, left_out=True)
+
+
+def stages(outcomes: Sequence[Outcome], read_stock: Read) -> list[Read]:
+    """The files on stock, and then after each outcome."""
+    layers = accumulate([{}, *(o.after for o in outcomes)], operator.or_)
+    return [layered(texts, read_stock) for texts in layers]
+
+
+def first_clash(changed: Texts, base: Read, outcomes: Sequence[Outcome]) -> str:
+    """The patch, among those applied on a base, that stands in a change's way."""
+    for outcome, stage in zip(outcomes, stages(outcomes, base)[1:]):
+        try:
+            if outcome.after.keys() & changed.keys():
+                merge_texts(changed, base, stage)
+        except Mismatch:
+            return outcome.patch.name
+    return ""
+
+
+def _merge_in(conflict: Outcome, earlier: list[Outcome], read_stock: Read) -> Outcome:
+    """Merge a user's patch that was made when the series had fewer patches."""
+    patch, reads = conflict.patch, stages(earlier, read_stock)
+    for count in reversed(range(len(earlier))):
+        if not any(diff.path in earlier[count].after for diff in patch.diffs):
+            continue
+        try:
+            changed = apply_diffs(patch.diffs, reads[count])
+        except Mismatch:
+            continue
+        if other := first_clash(changed, reads[count], earlier[count:]):
+            return replace(conflict, reason=f"it changes the same lines as {other}")
+        after = merge_texts(changed, reads[count], reads[-1])
+        before = {path: reads[-1](path) for path in after}
+        return Outcome(patch, "applied", before=before, after=after)
+    return conflict
 
 
 def layered(texts: Texts, read: Read) -> Read:

@@ -10,10 +10,8 @@ from torch_patches.errors import suggestion, TorchPatchesError
 from torch_patches.foreign import ForeignPatch, MAX_BYTES, read_foreign_patch
 from torch_patches.installed import encode, InstalledTorch
 from torch_patches.mail import format_mail, Message
-from torch_patches.matching import apply_diff, Mismatch, Read, undo_diffs
-from torch_patches.plan import layered, make_plan, Texts
+from torch_patches.placement import place
 from torch_patches.series import load_series, series_names, user_patch_files
-from torch_patches.settings import Settings
 
 
 def patch_name(text: str) -> str:
@@ -23,7 +21,6 @@ def patch_name(text: str) -> str:
 def add(file: Path, name: str, torch: InstalledTorch) -> ForeignPatch:
     """Store a patch that fits on top of the series; otherwise change nothing."""
     patches = load_series()
-    read = layered(make_plan(patches, torch, Settings()).files, torch.read)
     try:
         with open(file, "rb") as stream:
             foreign = read_foreign_patch(stream.read(MAX_BYTES + 1))
@@ -31,13 +28,14 @@ def add(file: Path, name: str, torch: InstalledTorch) -> ForeignPatch:
             raise TorchPatchesError(
                 f"the name {name!r} is {'taken' if name else 'empty'}; give --name"
             )
-        texts = _patched_texts(foreign, read)
-        for path, text in texts.items():
+        placed = place(foreign, patches, torch)
+        for path, text in placed.result.items():
             _check_result(path, text, torch)
     except TorchPatchesError as error:
         raise TorchPatchesError(f"{file} was not added: {error}.") from None
     diffs = [
-        make_diff(path, _lf(read(path)), _lf(text)) for path, text in texts.items()
+        make_diff(path, _lf(placed.base(path)), _lf(text))
+        for path, text in placed.changed.items()
     ]
     subject, *later = foreign.subjects or [f"Apply {file.name}"]
     message = Message(" ".join(subject.split()), "\n".join(f"* {s}" for s in later))
@@ -60,35 +58,6 @@ def remove(name: str) -> None:
 
 def _lf(text: str | None) -> str | None:
     return text and text.replace("\r\n", "\n")
-
-
-def _patched_texts(foreign: ForeignPatch, read: Read) -> Texts:
-    texts: Texts = {}
-    current = layered(texts, read)
-    try:
-        for change in foreign.changes:
-            path = change.diff.path
-            if change.source != path and current(path) is not None:
-                raise Mismatch(path, "exists already")
-            texts[path] = apply_diff(change.diff, current(change.source))
-            if not change.keeps_source:
-                texts[change.source] = None
-    except Mismatch as mismatch:
-        raise TorchPatchesError(_why_it_does_not_fit(foreign, mismatch, read)) from None
-    changed = {path: text for path, text in texts.items() if text != read(path)}
-    if not changed:
-        raise TorchPatchesError("it changes nothing")
-    return changed
-
-
-def _why_it_does_not_fit(foreign: ForeignPatch, mismatch: Mismatch, read: Read) -> str:
-    try:
-        undo_diffs([change.diff for change in foreign.changes], read)
-    except Mismatch:
-        nearest = mismatch.nearest()
-        hint = f"; the nearest text is at line {nearest[0]}" if nearest else ""
-        return f"it does not fit this torch with the series on ({mismatch}{hint})"
-    return "this torch has the change already"
 
 
 def _check_result(path: str, text: str | None, torch: InstalledTorch) -> None:

@@ -1,0 +1,116 @@
+"""``add`` with diffs as pull requests have them: repeats, the series' files, odd mails."""
+
+import pytest
+from hypothesis import given, settings, strategies as st
+from toy import (
+    DOUBLED,
+    git,
+    git_repository,
+    install_torch,
+    OPS,
+    torch_files,
+    write_files,
+)
+
+from torch_patches.differ import make_diff
+from torch_patches.merge import merge
+
+
+LAYERS = "torch/nn/layers.py"
+# Next to the line that fix_double changes.
+PLUS_ONE = OPS.replace("x + 2\n    return result", "x + 2\n    return result + 1")
+DOUBLE = "import torch; print(torch.double(5))"
+
+
+def add(env, text, **variables):
+    (env.root / "mine.patch").write_text(str(text))
+    return env.command("add", "mine.patch", **variables)
+
+
+def test_a_repeated_block_is_taken_at_its_stated_line_only(env):
+    block = "X.append(0)\nX.append(1)\nX.append(2)\n"
+    install_torch(env.site, changes={LAYERS: "X = []\n" + block * 3})
+    diff = f"--- a/{LAYERS}\n+++ b/{LAYERS}\n@@ -N,3 +N,3 @@\n X.append(0)\n-X.append(1)\n+X.append(9)\n X.append(2)\n"
+    assert "matches in 3 places" in add(env, diff.replace("N,", "6,")).stderr
+    assert add(env, diff.replace("N,", "5,")).returncode == 0
+    assert env.python("import torch; print(torch.nn.X.index(9))").stdout == "4\n"
+
+
+def test_the_copy_that_the_series_changed_is_not_swapped_for_another(env):
+    twice = OPS.replace("x // 2", "x + 2").replace("Toy", "Two")
+    install_torch(env.site, changes={"torch/ops.py": twice})
+    diff = "--- a/torch/ops.py\n+++ b/torch/ops.py\n@@ -5,2 +5,2 @@\n     result = x + 2\n-    return result\n+    return result + 1\n"
+    assert add(env, diff).returncode == 0
+    assert env.python(f"{DOUBLE}; print(torch.halve(5))").stdout == "11\n7\n"
+
+
+def test_a_diff_of_stock_is_merged_and_works_without_our_patch_too(env):
+    assert add(env, make_diff("torch/ops.py", OPS, PLUS_ONE)).returncode == 0
+    code = f"{DOUBLE}; import torch_patches; torch_patches.require('mine')"
+    assert env.python(code, TORCH_PATCHES="strict").stdout == "11\n"
+    assert env.python(code, TORCH_PATCHES_SKIP="fix_double").stdout == "8\n"
+
+
+def test_a_stored_patch_survives_a_new_patch_in_its_context(env):
+    series = (env.package / "series").read_text()
+    (env.package / "series").write_text("fix_double\n")
+    mine = DOUBLED.replace("x * 2", "x * 3").replace("def negate(x)", "def negate(x=4)")
+    assert add(env, make_diff("torch/ops.py", DOUBLED, mine)).returncode == 0
+    (env.package / "series").write_text(series)
+    assert env.python(f"{DOUBLE}; print(torch.negate())").stdout == "15\n-4\n"
+
+
+def test_a_clash_names_our_patches_and_is_taken_without_them(env):
+    diff = make_diff(
+        "torch/ops.py",
+        OPS,
+        OPS.replace("x + 2", "x + x + 1").replace("abs(x)", "0 - x"),
+    )
+    refused = add(env, diff)
+    assert refused.returncode == 2 and "fix_double and fix_negate" in refused.stderr
+    skip = {"TORCH_PATCHES_SKIP": "fix_double,fix_negate"}
+    assert add(env, diff, **skip).returncode == 0
+    assert env.python(DOUBLE, **skip).stdout == "11\n"
+    assert (
+        "yours; it changes the same lines as fix_double" in env.command("status").stdout
+    )
+
+
+@pytest.mark.parametrize("signature", [[], ["--no-signature"]])
+def test_empty_commits_quoted_diffs_and_configuration(env, signature):
+    fork = git_repository(env.root / "fork", torch_files())
+    quoted = f"Tried first:\n\n---\n{make_diff('torch/ops.py', OPS, PLUS_ONE)}"
+    for message, files in (
+        (f"Start\n\n{quoted}", {}),
+        (f"Widen\n\n{quoted}", {LAYERS: "WIDTH = 8\nDEPTH = 1\n"}),
+        ("Lint", {".lintrunner.toml": "x\n", "tools/linter/adapters/x.py": "x\n"}),
+        ("Run CI again", {}),
+    ):
+        write_files(fork, files)
+        git(fork, "add", "--all")
+        git(fork, "commit", "--allow-empty", "-qm", message)
+    done = add(env, git(fork, "format-patch", "--always", "--stdout", "-4", *signature))
+    assert done.stdout.splitlines() == [
+        f"Added mine, which changes {LAYERS}.",
+        "Left out lint and CI configuration: .lintrunner.toml, tools/linter/adapters/x.py.",
+        "Left out commits with no diff: Start, Run CI again.",
+    ], done.stderr
+
+
+def test_inductors_cpp_templates_can_be_changed(env):
+    template = "torch/_inductor/codegen/aoti_runtime/interface.cpp"
+    assert add(env, make_diff(template, None, "int x;\n")).returncode == 0
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.dictionaries(st.integers(0, 11), st.tuples(st.booleans(), st.integers(1, 2))))
+def test_edits_of_different_lines_merge(edits):
+    def text(*sides):
+        return "".join(
+            f"new {n}\n" * edits[n][1]
+            if n in edits and edits[n][0] in sides
+            else f"old {n}\n"
+            for n in range(12)
+        )
+
+    assert merge("f", text(), text(True), text(False)) == text(True, False)

@@ -1,0 +1,107 @@
+"""Find where somebody else's patch goes, on a torch that has the series."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch_patches.errors import TorchPatchesError
+from torch_patches.foreign import ForeignPatch
+from torch_patches.installed import InstalledTorch
+from torch_patches.matching import (
+    apply_diff,
+    is_at_stated_lines,
+    Mismatch,
+    Read,
+    undo_diffs,
+)
+from torch_patches.merge import merge_texts
+from torch_patches.patch import Patch
+from torch_patches.plan import first_clash, layered, make_plan, Texts
+from torch_patches.settings import Settings
+
+
+@dataclass(frozen=True)
+class Placement:
+    base: Read  # what the patch was written against: stock, or torch with the series
+    changed: Texts  # what it makes of that base
+    result: Texts  # the same files, with the series too
+
+
+def place(
+    foreign: ForeignPatch, patches: Sequence[Patch], torch: InstalledTorch
+) -> Placement:
+    settings = Settings.from_environment()._replace(enabled=True)
+    current = layered(make_plan(patches, torch, settings).files, torch.read)
+    base, changed = _choose_base(foreign, torch.read, current)
+    try:
+        merged = merge_texts(changed, base, current)
+    except Mismatch as clash:
+        names = _clashes(changed, patches, torch, settings)
+        raise TorchPatchesError(
+            f"it changes the same lines as {' and '.join(names)} ({clash}). Add it, and "
+            f"run, with TORCH_PATCHES_SKIP={','.join([*settings.skip, *names])}"
+        ) from None
+    if not changed:
+        raise TorchPatchesError("it changes nothing")
+    if all(text == current(path) for path, text in merged.items()):
+        raise TorchPatchesError("this torch has the change already")
+    return Placement(base, changed, merged)
+
+
+def _choose_base(
+    foreign: ForeignPatch, stock: Read, current: Read
+) -> tuple[Read, Texts]:
+    """Line numbers tell which it was written against. Failing that, it is stock."""
+    fitting = []
+    for base in (stock, current):
+        try:
+            changed, is_exact = _apply(foreign, base)
+        except Mismatch as error:
+            mismatch = error
+        else:
+            if is_exact:
+                return base, changed
+            fitting.append((base, changed))
+    if not fitting:
+        raise TorchPatchesError(_why_it_does_not_fit(foreign, mismatch, stock, current))
+    return fitting[0]
+
+
+def _apply(foreign: ForeignPatch, read: Read) -> tuple[Texts, bool]:
+    texts: Texts = {}
+    current, is_exact = layered(texts, read), True
+    for change in foreign.changes:
+        path, before = change.diff.path, current(change.source)
+        if change.source != path and current(path) is not None:
+            raise Mismatch(path, "exists already")
+        texts[path] = apply_diff(change.diff, before, by_line=True)
+        is_exact &= is_at_stated_lines(change.diff, before)
+        if not change.keeps_source:
+            texts[change.source] = None
+    return {path: text for path, text in texts.items() if text != read(path)}, is_exact
+
+
+def _clashes(
+    changed: Texts, patches: Sequence[Patch], torch: InstalledTorch, settings: Settings
+) -> list[str]:
+    names: list[str] = []
+    while True:
+        plan = make_plan(
+            patches, torch, settings._replace(skip=(*settings.skip, *names))
+        )
+        if not (name := first_clash(changed, torch.read, plan.outcomes)):
+            return names
+        names.append(name)
+
+
+def _why_it_does_not_fit(
+    foreign: ForeignPatch, mismatch: Mismatch, *reads: Read
+) -> str:
+    for read in reads:
+        try:
+            undo_diffs([change.diff for change in foreign.changes], read)
+        except Mismatch:
+            continue
+        return "this torch has the change already"
+    nearest = mismatch.nearest()
+    hint = f"; the nearest text is at line {nearest[0]}" if nearest else ""
+    return f"it does not fit this torch, with the series or without ({mismatch}{hint})"
