@@ -8,6 +8,8 @@ from setuptools.command.build_py import build_py
 
 
 HOOK = "import torch_patches.hook; torch_patches.hook.install()\n"
+# From Python 3.15 this file takes the place of the import line (PEP 829).
+START = "torch_patches.hook:install\n"
 
 
 class BuildWithHook(build_py):
@@ -26,6 +28,7 @@ class BuildWithHook(build_py):
                     (package / test.parent).mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(test, package / test)
         (root / "torch_patches.pth").write_text(HOOK)
+        (root / "torch_patches.start").write_text(START)
 
 
 setup(cmdclass={"build_py": BuildWithHook})

@@ -7,10 +7,12 @@ import warnings
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 
+from torch_patches import user_folders
 from torch_patches.errors import TorchPatchesError, TorchPatchesWarning, UsageError
 from torch_patches.installed import InstalledTorch
 from torch_patches.overlay import find_overlay, is_overlay, Overlay
 from torch_patches.settings import Settings
+from torch_patches.upkeep.in_use import hold
 
 
 class _CallableModule(ModuleType):
@@ -46,13 +48,18 @@ class OverlayLoader(SourceFileLoader):
     charge callers of ``find_spec`` that never import torch.
     """
 
+    has_run = False
+
     def __init__(self, path: str, settings: Settings) -> None:
         super().__init__("torch", path)
         self.stock_folder = os.path.dirname(path)
         self.settings = settings
 
     def create_module(self, spec: ModuleSpec) -> None:
+        OverlayLoader.has_run = True
         folder = _folder_to_import(self.stock_folder, self.settings)
+        if folder != self.stock_folder:
+            _adopt(os.path.dirname(folder))
         self.path = spec.origin = os.path.join(folder, "__init__.py")
         spec.cached = importlib.util.cache_from_source(self.path)
         spec.submodule_search_locations = [folder]
@@ -66,11 +73,16 @@ def _folder_to_import(stock_folder: str, settings: Settings) -> str:
             raise TorchPatchesError(f"torch-patches: {error}") from None
         _warn(f"using stock torch (TORCH_PATCHES=0 does so quietly): {error}")
         return stock_folder
-    if overlay.shortfall:
-        if settings.strict:
-            raise TorchPatchesError(f"torch-patches: {overlay.shortfall}")
-        _warn(overlay.shortfall)
+    if shortfall := " ".join([overlay.shortfall, *user_folders.problems()]).strip():
+        complain(shortfall, settings)
     return overlay.torch_folder
+
+
+def _adopt(overlay_folder: str) -> None:
+    hold(overlay_folder)
+    if "coverage" in sys.modules:
+        # It leaves out an entry of sys.path that lies under a pyvenv.cfg.
+        sys.path.append(os.path.join(overlay_folder, ""))
 
 
 def ensure_overlay(torch: InstalledTorch, settings: Settings) -> Overlay:
@@ -83,6 +95,12 @@ def ensure_overlay(torch: InstalledTorch, settings: Settings) -> Overlay:
             f"{error}. Install torch-patches again, with its dependencies."
         ) from None
     return build_overlay(torch, settings)
+
+
+def complain(message: str, settings: Settings) -> None:
+    if settings.strict:
+        raise TorchPatchesError(f"torch-patches: {message}")
+    _warn(message)
 
 
 def _warn(message: str) -> None:

@@ -1,9 +1,11 @@
 """Build overlays so that no process ever sees half of one, and remove them."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,14 +15,16 @@ from torch_patches import locations, overlay
 from torch_patches.cache_salt import cache_salt
 from torch_patches.errors import TorchPatchesError
 from torch_patches.installed import InstalledTorch
-from torch_patches.overlay import MANIFEST, Overlay, SEALED_AT
+from torch_patches.overlay import MANIFEST, Overlay
 from torch_patches.plan import make_plan, Plan
 from torch_patches.series import load_series
 from torch_patches.settings import Settings
 from torch_patches.shadow import compile_bytecode, write_shadow
+from torch_patches.upkeep.in_use import unused
+from torch_patches.upkeep.obsolete import is_obsolete, origins
 
 
-_OVERLAY_NAME = re.compile(r"[0-9a-f]{8}-[0-9a-f]{16}(\.partial)?")
+_OVERLAY_NAME = re.compile(r"[0-9a-f]{8}-[0-9a-f]{16}(\.partial|\.old)?")
 _LOCK_SECONDS = 300
 
 
@@ -47,24 +51,37 @@ def build_overlay(torch: InstalledTorch, settings: Settings) -> Overlay:
 
 def _build_in(root: Path, name: str, torch: InstalledTorch, plan: Plan) -> Overlay:
     _make_private_root(root, torch)
-    folder, partial = root / name, root / f"{name}.partial"
+    folder, partial, old = (root / f"{name}{end}" for end in ("", ".partial", ".old"))
     with _lock(root):
         if built_meanwhile := overlay.open_overlay(str(folder), torch):
             return built_meanwhile
         # With the lock held, these can only be what a killed build left.
-        for leftover in root.glob("*.partial"):
+        for leftover in (*root.glob("*.partial"), *root.glob("*.old")):
             if _OVERLAY_NAME.fullmatch(leftover.name):
                 _remove(leftover)
-        _remove(folder)
+        _prune(root)
         try:
             _write_overlay(partial, torch, plan)
+            # Running programs may import from a stale one until the last moment.
+            if os.path.lexists(folder):
+                folder.rename(old)
             partial.rename(folder)
         finally:
             _remove(partial)
+            _remove(old)
         built = overlay.open_overlay(str(folder), torch)
     if built is None:
         raise OSError("the overlay or torch changed while it was being built")
     return built
+
+
+def _prune(root: Path) -> None:
+    for folder in root.glob(f"{overlay.environment_tag()}-*"):
+        # One that is in use, or another user's, can wait for a later build.
+        with contextlib.suppress(OSError):
+            if _OVERLAY_NAME.fullmatch(folder.name) and is_obsolete(folder):
+                with unused(str(folder)):
+                    _remove(folder)
 
 
 def _make_private_root(root: Path, torch: InstalledTorch) -> None:
@@ -87,8 +104,12 @@ def _write_overlay(target: Path, torch: InstalledTorch, plan: Plan) -> None:
     files = plan.files | cache_salt(plan.files, torch.read)
     folders = write_shadow(target, torch, files) if files else []
     written = [path for path, text in files.items() if text is not None]
+    # In the past, so that one stat shows any change; recent, so that no cleaner takes it.
+    sealed_at = int(time.time()) - 2
     for path in written + folders:
-        os.utime(target / path, (SEALED_AT, SEALED_AT))
+        os.utime(target / path, (sealed_at, sealed_at))
+    # By this file, coverage.py and pytest know that a folder is not the user's code.
+    (target / "pyvenv.cfg").touch(0o644)
     bytecode = [compile_bytecode(target, p) for p in written if p.endswith(".py")]
     manifest = {
         "shortfall": plan.shortfall(torch.version),
@@ -96,7 +117,12 @@ def _write_overlay(target: Path, torch: InstalledTorch, plan: Plan) -> None:
         "patched": {
             path: overlay.stamp(f"{target}/{path}") for path in [*files, *bytecode]
         },
-        "folders": folders,
+        "folders": {p: overlay.folder_time(f"{torch.site}/{p}") for p in folders},
+        "patches": [
+            o.patch.name for o in plan.outcomes if o.state in ("applied", "upstream")
+        ],
+        "sealed_at": sealed_at,
+        "origins": origins(torch),
     }
     (target / MANIFEST).write_text(json.dumps(manifest))
     (target / MANIFEST).chmod(0o644)

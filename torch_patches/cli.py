@@ -53,7 +53,7 @@ def make_parser() -> argparse.ArgumentParser:
     status = command(
         commands.status,
         "show the torch found and the state of each patch",
-        "Exits with 0 only if no patch is in conflict.",
+        "Exits with 0 only if `import torch` gets every patch that you asked for.",
     )
     status.add_argument("--json", action="store_true", help="print JSON")
 
@@ -120,7 +120,7 @@ def make_parser() -> argparse.ArgumentParser:
         commands.add,
         "put your own patch on top of the series, in this environment",
         "Takes GitHub's .diff and .patch, `git diff` and `diff -u`, up to "
-        f"{MAX_BYTES // 10**6} MB. Tests and docs are left out.",
+        f"{MAX_BYTES // 10**6} MB. Tests, docs and lint or CI configuration are left out.",
     )
     add.add_argument("file", metavar="FILE", type=Path, help="the patch")
     add.add_argument("--name", help="what to call it (default: the file's name)")

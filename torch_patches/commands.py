@@ -4,28 +4,29 @@ import json
 import sys
 from argparse import Namespace
 
-from torch_patches import user_patches
+from torch_patches import user_folders, user_patches
 from torch_patches.activate import ensure_overlay
 from torch_patches.differ import make_diff
 from torch_patches.errors import TorchPatchesError
 from torch_patches.export import installed_commits, release_commits, write_mails
+from torch_patches.foreign_paths import is_configuration
 from torch_patches.installed import encode, InstalledTorch
 from torch_patches.mail import format_mail
 from torch_patches.overlay import find_overlay
 from torch_patches.plan import make_plan
 from torch_patches.series import check_names, load_series
 from torch_patches.settings import Settings
-from torch_patches.status import status_data, status_text
+from torch_patches.status import set_up_problems, status_data, status_text
 
 
 def status(arguments: Namespace) -> int:
     torch, settings = InstalledTorch.find(), Settings.from_environment()
     plan = make_plan(load_series(), torch, settings)
-    data = status_data(
-        torch, plan, find_overlay(torch, settings) if settings.enabled else None
-    )
+    overlay = find_overlay(torch, settings) if settings.enabled else None
+    problems = list(set_up_problems(torch, plan, overlay)) if settings.enabled else []
+    data = status_data(torch, plan, overlay, problems)
     _print((json.dumps(data, indent=2) if arguments.json else status_text(data)) + "\n")
-    return int(any(outcome.state == "conflict" for outcome in plan.outcomes))
+    return int(bool(problems) or any(outcome.left_out for outcome in plan.outcomes))
 
 
 def show(arguments: Namespace) -> int:
@@ -51,7 +52,7 @@ def build(arguments: Namespace) -> int:
         raise TorchPatchesError("TORCH_PATCHES=0 is set, so there is nothing to build.")
     overlay = ensure_overlay(InstalledTorch.find(), settings)
     print(overlay.torch_folder)
-    return _report(overlay.shortfall)
+    return _report(" ".join([overlay.shortfall, *user_folders.problems()]).strip())
 
 
 def clean(arguments: Namespace) -> int:
@@ -86,8 +87,16 @@ def add(arguments: Namespace) -> int:
     patch = user_patches.add(arguments.file, name, InstalledTorch.find())
     paths = dict.fromkeys(change.diff.path for change in patch.changes)
     print(f"Added {name}, which changes {', '.join(paths)}.")
-    if patch.left_out:
-        print(f"Left out tests and docs: {', '.join(patch.left_out)}.")
+    for kind, names in (
+        ("tests and docs", [p for p in patch.left_out if not is_configuration(p)]),
+        (
+            "lint and CI configuration",
+            [p for p in patch.left_out if is_configuration(p)],
+        ),
+        ("commits with no diff", patch.empty_commits),
+    ):
+        if names:
+            print(f"Left out {kind}: {', '.join(names)}.")
     return 0
 
 

@@ -22,6 +22,10 @@ class TorchFinder:
 
 
 def install() -> None:
+    if "torch" in sys.modules:
+        from torch_patches.runtime.bypass import notice
+
+        return notice()
     if TorchFinder in sys.meta_path:
         return
     # Just ahead of the standard finder, so that hooks which wrap it wrap us too.

@@ -1,5 +1,7 @@
 """Where the series, the user's patches and overlays are kept."""
 
+import contextlib
+import errno
 import os
 import site
 import stat
@@ -12,12 +14,24 @@ PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
 def environment_root() -> str:
     in_user_site = site.USER_SITE and PACKAGE.startswith(site.USER_SITE + os.sep)
-    return site.getuserbase() if in_user_site else sys.prefix
+    return site.getuserbase() if in_user_site else _lasting_prefix()
+
+
+def _lasting_prefix() -> str:
+    """``uv run --with`` runs in a passing prefix, which names the one under it."""
+    with contextlib.suppress(FileNotFoundError):
+        with open(os.path.join(sys.prefix, "pyvenv.cfg"), "rb") as file:
+            for key, _, value in (line.partition(b"=") for line in file):
+                if key.strip() == b"extends-environment":
+                    return os.fsdecode(value.strip())
+    return sys.prefix
 
 
 def user_patch_folder() -> str:
     default = os.path.join(environment_root(), "etc", "torch-patches")
-    return os.path.abspath(os.environ.get("TORCH_PATCHES_USER_DIR") or default)
+    return os.path.abspath(
+        os.path.expanduser(os.environ.get("TORCH_PATCHES_USER_DIR") or default)
+    )
 
 
 def overlay_roots() -> Iterator[str]:
@@ -29,15 +43,20 @@ def overlay_roots() -> Iterator[str]:
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     if os.path.isabs(cache):
         yield os.path.realpath(os.path.join(cache, "torch-patches"))
+    yield temporary_root()
+
+
+def temporary_root() -> str:
     user = os.geteuid() if hasattr(os, "geteuid") else "user"
     temporary = os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp"
-    yield os.path.join(os.path.realpath(temporary), f"torch-patches-{user}")
+    return os.path.join(os.path.realpath(temporary), f"torch-patches-{user}")
 
 
 def exposure(folder: str, torch_folder: str) -> str | None:
     """How another user could put code in a folder, or None if nobody can.
 
-    Whoever owns torch's folder can already do so, and is trusted like root.
+    Whoever can write to torch's folder can already do so, and is trusted like root:
+    its owner, and its group if that may write.
     """
     if not hasattr(os, "geteuid"):
         return None
@@ -50,8 +69,39 @@ def exposure(folder: str, torch_folder: str) -> str | None:
                 return f"{path} belongs to another user"
             # In a sticky parent such as /tmp, others cannot replace our entries.
             guarded = status.st_mode & stat.S_ISVTX and path != folder
-            if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH) and not guarded:
+            by_group = status.st_mode & stat.S_IWGRP and not (
+                _group_can_change(torch_folder, status.st_gid) and not _has_acl(path)
+            )
+            if (by_group or status.st_mode & stat.S_IWOTH) and not guarded:
                 return f"other users can write to {path}"
         if path == os.path.dirname(path):
             return None
         path = os.path.dirname(path)
+
+
+def _group_can_change(folder: str, group: int) -> bool:
+    folder = os.path.realpath(folder)
+    status = os.stat(folder)
+    if (
+        status.st_gid != group
+        or status.st_mode & (stat.S_IWGRP | stat.S_ISVTX) != stat.S_IWGRP
+    ):
+        return False
+    while True:
+        status = os.stat(folder)
+        entry = stat.S_IXGRP if status.st_gid == group else stat.S_IXOTH
+        if not status.st_mode & entry or _has_acl(folder):
+            return False
+        if folder == os.path.dirname(folder):
+            return True
+        folder = os.path.dirname(folder)
+
+
+def _has_acl(path: str) -> bool:
+    """With an access list, the group's bits no longer say who has access."""
+    if not hasattr(os, "listxattr"):
+        return True
+    try:
+        return "system.posix_acl_access" in os.listxattr(path)
+    except OSError as error:
+        return error.errno != errno.ENOTSUP

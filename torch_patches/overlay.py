@@ -12,14 +12,12 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from torch_patches import locations
+from torch_patches import locations, user_folders
 from torch_patches.installed import InstalledTorch
 from torch_patches.settings import Settings
 
 
 MANIFEST = ".torch-patches-overlay"
-# The modification time of all that an overlay holds, so that one stat shows a change.
-SEALED_AT = 946_684_800
 
 Stamp = tuple[int, int, int]  # size, modification time, CRC
 
@@ -44,8 +42,8 @@ def overlay_name(torch: InstalledTorch, settings: Settings) -> str:
     for path in (
         *torch.records(),
         os.path.join(torch.folder, "version.py"),
-        *_files_under(locations.PACKAGE),
-        *_user_patches(),
+        *files_under(locations.PACKAGE),
+        *(path for _, path in user_folders.patch_files()),
     ):
         try:
             with open(path, "rb", buffering=0) as file:
@@ -55,18 +53,12 @@ def overlay_name(torch: InstalledTorch, settings: Settings) -> str:
     return f"{environment_tag()}-{digest.hexdigest()[:16]}"
 
 
-def _files_under(folder: str) -> Iterator[str]:
+def files_under(folder: str) -> Iterator[str]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if not entry.is_dir():
             yield entry.path
         elif entry.name not in ("__pycache__", "test"):
-            yield from _files_under(entry.path)
-
-
-def _user_patches() -> list[str]:
-    folder = locations.user_patch_folder()
-    names = os.listdir(folder) if os.path.isdir(folder) else []
-    return [f"{folder}/{name}" for name in sorted(names) if name.endswith(".patch")]
+            yield from files_under(entry.path)
 
 
 def find_overlay(torch: InstalledTorch, settings: Settings) -> Overlay | None:
@@ -100,9 +92,12 @@ def _is_intact(folder: str, manifest: dict[str, Any], torch: InstalledTorch) -> 
         all(_matches(f"{torch.site}/{p}", s) for p, s in manifest["stock"].items())
         and all(_matches(f"{folder}/{p}", s) for p, s in patched.items())
         and all(
-            os.stat(f"{folder}/{path}").st_mtime == SEALED_AT
+            (
+                os.stat(f"{folder}/{path}").st_mtime == manifest["sealed_at"]
+                and folder_time(f"{torch.site}/{path}") == stock_time
+            )
             or _has_its_links(folder, path, torch, {*patched, *manifest["folders"]})
-            for path in manifest["folders"]
+            for path, stock_time in manifest["folders"].items()
         )
     )
 
@@ -116,6 +111,11 @@ def _has_its_links(
         for name in os.listdir(stock)
         if name != "__pycache__" and f"{path}/{name}" not in own
     )
+
+
+def folder_time(path: str) -> int | None:
+    """Changes when a file is added, which then needs a link."""
+    return os.stat(path).st_mtime_ns if os.path.isdir(path) else None
 
 
 def stamp(path: str) -> Stamp | None:

@@ -1,10 +1,9 @@
 """Read the series, and the user's patches on top of it."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from torch_patches import locations
+from torch_patches import locations, user_folders
 from torch_patches.diffs import FileDiff, parse_diffs
 from torch_patches.errors import suggestion, TorchPatchesError, UsageError
 from torch_patches.installed import decode, parse_release
@@ -13,7 +12,6 @@ from torch_patches.patch import Backport, Patch
 
 
 PACKAGE = Path(locations.PACKAGE)
-_USER_FILE = re.compile(r"(\d+)-(\w+)\.patch")
 
 
 def series_names(package: Path = PACKAGE) -> list[str]:
@@ -41,15 +39,13 @@ def load_own_series(package: Path = PACKAGE) -> list[Patch]:
 
 def user_patch_files() -> dict[str, Path]:
     """The user's patches by name, in the order in which they were added."""
-    files = Path(locations.user_patch_folder()).glob("*.patch")
-    matches = [(_USER_FILE.fullmatch(file.name), file) for file in files]
     taken, named = set(series_names()), {}
-    for _, name, file in sorted((int(m[1]), m[2], file) for m, file in matches if m):
+    for name, file in user_folders.patch_files():
         # A later release of the series may take a name that the user chose first.
         while name in taken:
             name += "_user"
         taken.add(name)
-        named[name] = file
+        named[name] = Path(file)
     return named
 
 

@@ -1,10 +1,14 @@
 """The report of ``torch-patches status``, as data and as text."""
 
+import os
 import sys
 import textwrap
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
+from torch_patches import locations, user_folders
 from torch_patches.hook import TorchFinder
 from torch_patches.installed import format_release, InstalledTorch
 from torch_patches.matching import Mismatch
@@ -16,14 +20,44 @@ _LABELS = {"upstream": "already upstream"}
 
 
 def status_data(
-    torch: InstalledTorch, plan: Plan, overlay: Overlay | None
+    torch: InstalledTorch,
+    plan: Plan,
+    overlay: Overlay | None,
+    problems: Iterable[str] = (),
 ) -> dict[str, Any]:
     return {
         "torch": {"version": torch.version, "path": torch.folder},
         "hook": TorchFinder in sys.meta_path,
         "overlay": overlay.torch_folder if overlay else None,
         "patches": [_patch_data(outcome) for outcome in plan.outcomes],
+        "problems": list(problems),
     }
+
+
+def set_up_problems(
+    torch: InstalledTorch, plan: Plan, overlay: Overlay | None
+) -> Iterator[str]:
+    """Why ``import torch`` would lack patches that fit."""
+    yield from user_folders.problems()
+    if not plan.files:
+        return
+    if TorchFinder not in sys.meta_path:
+        yield (
+            "The import hook is not installed, so `import torch` gives stock torch. "
+            "Install this package into the environment with pip or uv, or call "
+            "torch_patches.activate() before `import torch`."
+        )
+    if overlay is None:
+        reasons = [_why_unusable(root, torch) for root in locations.overlay_roots()]
+        if all(reasons):
+            yield f"The overlay cannot be built ({'; '.join(reasons)}). Set TORCH_PATCHES_CACHE."
+
+
+def _why_unusable(root: str, torch: InstalledTorch) -> str:
+    existing = next(p for p in (Path(root), *Path(root).parents) if p.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        return f"{existing} is not a writable folder"
+    return locations.exposure(root, torch.folder) or ""
 
 
 def _patch_data(outcome: Outcome) -> dict[str, Any]:
@@ -51,11 +85,7 @@ def _conflict_data(mismatch: Mismatch) -> dict[str, Any]:
 
 def status_text(data: dict[str, Any]) -> str:
     lines = [f"torch {data['torch']['version']} in {data['torch']['path']}"]
-    if not data["hook"]:
-        lines.append(
-            "The import hook is not installed, so `import torch` gives stock torch. "
-            "Install this package with pip or uv."
-        )
+    lines += data["problems"]
     lines.append("")
     for patch in data["patches"]:
         notes = [

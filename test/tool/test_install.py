@@ -83,6 +83,7 @@ def test_install_and_uninstall(tmp_path, sources, installer, source):
 
     pip("install", "--upgrade", *sources[source])
     assert loader() == "OverlayLoader\n"
+    assert (site / "torch_patches.start").read_text() == "torch_patches.hook:install\n"
     run(
         tmp_path / "env/bin/torch-patches",
         "export",
@@ -93,6 +94,6 @@ def test_install_and_uninstall(tmp_path, sources, installer, source):
     assert "+++ b/test/" in min((tmp_path / "mails").iterdir()).read_text()
     pip("uninstall", "torch-patches")
     assert loader() == "SourceFileLoader\n" and not list(
-        site.glob("*torch_patches*.pth")
+        site.glob("*torch_patches*.[ps]t*")
     )
     assert snapshot(site / "torch") == before

@@ -1,5 +1,6 @@
 """Which patches the imported torch has. Its files tell, whatever the variables say."""
 
+import json
 import os
 import sys
 from collections.abc import Iterable
@@ -7,7 +8,7 @@ from collections.abc import Iterable
 from torch_patches.errors import TorchPatchesError
 from torch_patches.hook import TorchFinder
 from torch_patches.installed import InstalledTorch
-from torch_patches.overlay import is_overlay
+from torch_patches.overlay import is_overlay, MANIFEST
 from torch_patches.plan import make_plan, Outcome, present_patches
 from torch_patches.series import check_names, load_series
 from torch_patches.settings import Settings
@@ -21,7 +22,11 @@ def active() -> list[str]:
     """
     if "torch" not in sys.modules:
         return []
-    patches, torch = load_series(), _imported_torch()
+    torch = _imported_torch()
+    manifest = json.loads(torch.read(MANIFEST) or "{}")
+    if "patches" in manifest:
+        return manifest["patches"]
+    patches = load_series()
     present = present_patches(patches, torch.release, torch.read)
     return [patch.name for patch in patches if patch.name in present]
 

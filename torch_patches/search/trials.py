@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
 
+from torch_patches import user_folders
 from torch_patches.errors import TorchPatchesError
 from torch_patches.hook import TorchFinder
 from torch_patches.installed import InstalledTorch
@@ -28,6 +29,8 @@ class Trials:
                 "the import hook is not installed, so every run would get stock "
                 "torch. Install this package with pip or uv."
             )
+        for problem in user_folders.problems():
+            raise TorchPatchesError(problem)
         outcomes = make_plan(load_series(), torch, settings).outcomes
         applied = [outcome for outcome in outcomes if outcome.state == "applied"]
         self.patches = [
