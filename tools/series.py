@@ -62,7 +62,7 @@ def run_fit(arguments: argparse.Namespace) -> None:
         names = misfits(patches, torch)
         fitting = len(patches) - len(names)
         share = f"{fitting} of {len(patches)} ({fitting / len(patches):.0%})"
-        print(f"torch {torch.version}: {share}", *names, sep="\n  no fit: ")
+        print(f"torch {torch.version}: {share}", *names, sep="\n  left out: ")
 
 
 def make_parser() -> argparse.ArgumentParser:
