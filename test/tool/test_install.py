@@ -82,6 +82,8 @@ def test_install_and_uninstall(tmp_path, sources, installer, source):
         )
 
     pip("install", "--upgrade", *sources[source])
+    if source == "folder":  # as in the README
+        pip("install", f"{sources[source][0]}[torch]")
     assert loader() == "OverlayLoader\n"
     assert (site / "torch_patches.start").read_text() == "torch_patches.hook:install\n"
     run(
