@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 from torch_patches.checker.calls import Call, Trial
 from torch_patches.checker.causes import likely_causes, listed
 from torch_patches.checker.judge import first_fault, judge
@@ -15,6 +16,7 @@ from torch_patches.checker.plan import Plan
 from torch_patches.checker.reference import coarsest_float, Reference
 from torch_patches.checker.report import (
     Cell,
+    check_options,
     DEFAULT_STEPS,
     first_line,
     MAX_INPUTS,
@@ -24,7 +26,7 @@ from torch_patches.checker.report import (
 )
 from torch_patches.checker.snapshot import Snapshot
 from torch_patches.checker.steps import prepare
-from torch_patches.errors import suggestion, UsageError
+from torch_patches.errors import UsageError
 
 
 def check(
@@ -38,7 +40,7 @@ def check(
     aoti: bool = False,
     max_size: int = MAX_SIZE,
     max_inputs: int = MAX_INPUTS,
-    progress: Callable[[str], object] = lambda step: None,
+    progress: Callable[[str, Report], object] = lambda step, report: None,
     **export_options: Any,
 ) -> Report:
     """Export `model`, and compare each step with the eager model on many inputs.
@@ -55,13 +57,14 @@ def check(
         aoti: adds the step "aoti", which compiles with AOTInductor.
         max_size: the largest size to try for a dynamic dimension.
         max_inputs: how many inputs to generate at most.
-        progress: is called with each step's name as it starts.
+        progress: is called as each step starts, with its name and the report so far.
 
     Returns:
         A report that prints as a table, and is true if every step is right.
     """
-    _check_usage(model, args, steps, max_size, max_inputs)
     kwargs, steps = dict(kwargs or {}), [steps] if isinstance(steps, str) else steps
+    _check_model(model, args)
+    check_options(steps, max_size, max_inputs)
     chosen = {"export", "module", *steps, *(["aoti"] if aoti else [])}
     report = Report(
         type(model).__name__, {s: Cell("skipped") for s in STEPS if s in chosen}
@@ -80,7 +83,7 @@ def check(
     reference = Reference(model, start)
     with generators_kept():
         try:
-            progress("export")
+            progress("export", report)
             expected = _run_example(reference, example)
             program, exported = _export(export, reference, example, expected, report)
             if program is None:
@@ -92,7 +95,7 @@ def check(
             report.inputs = [trial.label for trial, _ in plan.trials]
             report.dropped = plan.dropped
             for step in list(report.cells)[1:]:
-                progress(step)
+                progress(step, report)
                 if step == "aoti":
                     # The steps before may have edited the program.
                     program, exported = _export(
@@ -191,19 +194,16 @@ def _given_call(item: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Cal
     return Call.of(item, kwargs)
 
 
-def _check_usage(
-    model: Any, args: Any, steps: Sequence[str], max_size: int, max_inputs: int
-) -> None:
+def _check_model(model: Any, args: Any) -> None:
     if not isinstance(model, torch.nn.Module):
         raise UsageError(
             f"The model must be an nn.Module, not a {type(model).__name__}."
         )
     if not isinstance(args, tuple):
         raise UsageError(f"args must be a tuple, not a {type(args).__name__}.")
-    if any(map(torch.nn.parameter.is_lazy, [*model.parameters(), *model.buffers()])):
+    tensors = [*model.parameters(), *model.buffers()]
+    if any(map(torch.nn.parameter.is_lazy, tensors)):
         raise UsageError("The model has lazy modules. Call it once first.")
-    for step in [steps] if isinstance(steps, str) else steps:
-        if step not in STEPS:
-            raise UsageError(f"There is no step {step!r}.{suggestion(step, STEPS)}")
-    if max_size < 1 or max_inputs < 0:
-        raise UsageError("max_size must be at least 1, and max_inputs at least 0.")
+    tensors += [x for x in tree_leaves(args) if isinstance(x, torch.Tensor)]
+    if any(x.is_meta or isinstance(x, torch._subclasses.FakeTensor) for x in tensors):
+        raise UsageError("Meta and fake tensors have no values to compare.")

@@ -1,5 +1,6 @@
 """Looks for the habits that export is known to get wrong, to explain a WRONG step."""
 
+import inspect
 import random
 import re
 import sys
@@ -45,6 +46,10 @@ def likely_causes(
                 "export may take them to be the same. Pass a clone."
             )
             break
+    if asks := sorted(
+        {type(m).__name__ for m in model.modules() if _asks_if_traced(m)}
+    ):
+        yield f"{listed(asks)} asks whether it is being traced, and may then act otherwise."
     if any(re.match(r"on [^:]*\.shape\[\d+\]=1\b", detail) for detail in wrong):
         yield (
             "export assumes that a dynamic size is not 1, where squeeze(), "
@@ -52,6 +57,15 @@ def likely_causes(
         )
     if any(d.startswith(f"on {t}:") for t in cells["module"].declined for d in wrong):
         yield "a step does not check the guards with which module() turns that input down."
+
+    elif cells["export"].verdict == cells["module"].verdict == "right":
+        yield "module() is right, so the fault is in the later step, not in the model."
+
+
+def _asks_if_traced(module: torch.nn.Module) -> bool:
+    code = getattr(inspect.getattr_static(module, "forward"), "__code__", None)
+    questions = {"is_exporting", "is_compiling", "is_dynamo_compiling"}
+    return code is not None and not questions.isdisjoint(code.co_names)
 
 
 def listed(paths: list[str]) -> str:

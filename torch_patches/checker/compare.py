@@ -24,8 +24,6 @@ class Gap:
     text: str
     #: The norm of the error. Infinite if shapes, types or NaNs differ.
     norm: float = math.inf
-    #: Whether only elements differ, as they would after other random draws.
-    in_values: bool = False
 
 
 def identical(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -59,7 +57,7 @@ def gap(actual: Any, expected: Any, precision: torch.dtype | None) -> Gap | None
         return None
     differs = actual != expected
     error = (actual.double() - expected.double()).abs()
-    return Gap(_describe(actual, expected, differs, error), int(differs.sum()), True)
+    return Gap(_describe(actual, expected, differs, error), int(differs.sum()))
 
 
 def _float_gap(
@@ -80,7 +78,7 @@ def _float_gap(
     error = (actual - expected).abs().nan_to_num(math.inf, math.inf)
     error = error.masked_fill(~differs, 0)
     norm = float(torch.linalg.vector_norm(error, dtype=torch.float64))
-    return Gap(_describe(actual, expected, differs, error), norm, True)
+    return Gap(_describe(actual, expected, differs, error), norm)
 
 
 def _typical(values: torch.Tensor) -> float:

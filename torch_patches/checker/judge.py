@@ -12,11 +12,12 @@ from torch_patches.checker.steps import Fresh
 
 # Guards raise no exception type of their own.
 _GUARD = re.compile(
-    r"Guard failed|Runtime assertion failed|Expected input at|Expected .* to be "
-    r"|Invalid value range for|Expected cond to be True"
+    "Guard failed|Expected input at|Runtime assertion failed|Invalid value range for"
 )
 # How many times the effect of a nudge an error may be, and still count as rounding.
 _NOISE_MARGIN = 4
+# The same for another seed, whose effect varies far more.
+_CHANCE_MARGIN = 10
 
 
 def judge(
@@ -73,7 +74,8 @@ def first_fault(
             continue
         if reference.repeatable:
             if expected.draws and run.draws and not same_draws:
-                if found.in_values and place in reference.chance(trial, expected):
+                chance = reference.chance(trial, expected).get(place, 0)
+                if found.norm <= _CHANCE_MARGIN * chance:
                     continue
             noise = reference.noise(trial, expected).get(place, 0)
             if found.norm <= _NOISE_MARGIN * noise:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -34,7 +34,7 @@ class Reference:
         #: False if the model has state or randomness that cannot be reset.
         self.repeatable = True
         self._noise: dict[str, dict[Place, float]] = {}
-        self._chance: dict[str, set[Place]] = {}
+        self._chance: dict[str, dict[Place, float]] = {}
 
     def run(self, trial: Trial, seed: int = 0) -> Run:
         self.start.restore()
@@ -54,25 +54,25 @@ class Reference:
         program may differ as well. Each nudge is tried in both directions.
         """
         if trial.label not in self._noise:
-            noise = self._noise[trial.label] = {}
-            for seed, sign in ((1, 1), (1, -1), (2, 1), (2, -1)):
-                generator = torch.Generator().manual_seed(seed)
-                nudge = functools.partial(_nudged, self.precision, generator, sign)
-                self.start.restore()
-                change_parameters(self.model, nudge)
-                calls = [call.map(nudge) for call in trial.calls]
-                run = self.run_as_it_is(dataclasses.replace(trial, calls=calls))
-                for place, norm in _moved(run, expected):
-                    noise[place] = max(norm, noise.get(place, 0))
+            nudges = (1, 1), (1, -1), (2, 1), (2, -1)
+            runs = (self._run_nudged(trial, *nudge) for nudge in nudges)
+            self._noise[trial.label] = _largest_moves(runs, expected)
         return self._noise[trial.label]
 
-    def chance(self, trial: Trial, expected: Run) -> set[Place]:
-        """The values that depend on the seed."""
+    def chance(self, trial: Trial, expected: Run) -> dict[Place, float]:
+        """How far each value moves with the seed."""
         if trial.label not in self._chance:
-            runs = [self.run(trial, seed) for seed in (100, 200, 300, 400)]
-            moved = {place for run in runs for place, _ in _moved(run, expected)}
-            self._chance[trial.label] = moved
+            runs = (self.run(trial, seed) for seed in range(100, 900, 100))
+            self._chance[trial.label] = _largest_moves(runs, expected)
         return self._chance[trial.label]
+
+    def _run_nudged(self, trial: Trial, seed: int, sign: int) -> Run:
+        generator = torch.Generator().manual_seed(seed)
+        nudge = functools.partial(_nudged, self.precision, generator, sign)
+        self.start.restore()
+        change_parameters(self.model, nudge)
+        calls = [call.map(nudge) for call in trial.calls]
+        return self.run_as_it_is(dataclasses.replace(trial, calls=calls))
 
     def _saved_state(self) -> dict[str, torch.Tensor]:
         """What a checkpoint would hold, less the parameters that stay the same."""
@@ -111,11 +111,13 @@ def coarsest_float(program: torch.export.ExportedProgram) -> torch.dtype:
     return next((dtype for dtype in coarse_first if dtype in dtypes), torch.float64)
 
 
-def _moved(run: Run, expected: Run) -> Iterator[tuple[Place, float]]:
-    values = places(run)
-    for place, value in places(expected).items():
-        if place in values and (found := gap(values[place], value, None)):
-            yield place, found.norm
+def _largest_moves(runs: Iterable[Run], expected: Run) -> dict[Place, float]:
+    moves: dict[Place, float] = {}
+    for values in map(places, runs):
+        for place, value in places(expected).items():
+            if place in values and (found := gap(values[place], value, None)):
+                moves[place] = max(found.norm, moves.get(place, 0))
+    return moves
 
 
 def _nudged(

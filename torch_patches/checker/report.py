@@ -1,7 +1,10 @@
 """What a check found, as plain data. Does not import torch."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
+
+from torch_patches.errors import suggestion, UsageError
 
 
 Verdict = Literal["right", "refused", "WRONG", "skipped"]
@@ -62,8 +65,16 @@ class Report:
 
     def coverage(self) -> str:
         count = len(self.inputs)
-        dropped = f", {len(self.dropped)} more dropped" if self.dropped else ""
+        dropped = f", {len(self.dropped)} dropped" if self.dropped else ""
         return f"{count} trial{'s' * (count != 1)}{dropped}"
+
+    def warnings(self) -> list[str]:
+        """The user's own inputs that went untested."""
+        return [
+            f"{label} was dropped, as the eager model rejects it: {error}"
+            for label, error in self.dropped.items()
+            if label.startswith("inputs[")
+        ]
 
     def __bool__(self) -> bool:
         return self.ok
@@ -72,7 +83,18 @@ class Report:
         lines = [f"{self.model} ({self.coverage()})"]
         for step, cell in self.cells.items():
             lines.append(f"  {step:<10} {cell.verdict:<8} {cell.explain()}".rstrip())
+        lines += self.warnings()
         return "\n".join(lines + [f"Likely cause: {cause}" for cause in self.causes])
+
+
+def check_options(steps: Iterable[str], max_size: int, max_inputs: int) -> None:
+    for step in steps:
+        if step not in STEPS:
+            raise UsageError(f"There is no step {step!r}.{suggestion(step, STEPS)}")
+    if max_size < 1 or max_inputs < 0:
+        raise UsageError(
+            "The largest size must be above 0, and the number of inputs not below."
+        )
 
 
 def first_line(error: BaseException) -> str:

@@ -28,8 +28,9 @@ class _Container:
 
     @staticmethod
     def _items(container: Any) -> dict[Any, Any]:
+        # A subclass's own items() may load things lazily.
         is_dict = isinstance(container, dict)
-        return dict(container.items() if is_dict else enumerate(container))
+        return dict(dict.items(container) if is_dict else enumerate(container))
 
     def changed_keys(self) -> list[Any]:
         now = self._items(self.container)
@@ -164,7 +165,10 @@ class Snapshot:
             for item in self._record_items(path, vars(value), _DEPTH, True):
                 if not item[0].endswith(_REGISTRIES):
                     yield item
-            yield "", type(value).forward, _DEPTH
+            yield from ((cls.__name__, cls, _DEPTH) for cls in type(value).__mro__)
+        elif isinstance(value, type):
+            if depth == _DEPTH and not _is_library(value.__module__):
+                yield from self._record_class(value)
         elif isinstance(value, dict | list | set | deque):
             yield from self._record_items(path, value, depth, False)
         elif isinstance(value, tuple):
@@ -187,6 +191,17 @@ class Snapshot:
         for key, item in saved.saved.items():
             if not isinstance(item, _SCALARS):
                 yield _child(path, key, is_object), item, depth
+
+    def _record_class(self, cls: type) -> Iterator[Any]:
+        for name, item in vars(cls).items():
+            path = f"{cls.__name__}.{name}"
+            if name == "forward":
+                yield path, item, _DEPTH
+            elif not name.startswith("__") and not hasattr(type(item), "__get__"):
+                read = functools.partial(vars(cls).get, name)
+                write = functools.partial(setattr, cls, name)
+                self._values.append((path, _Value(read, write, _same)))
+                yield path, item, _DEPTH - 1
 
     def _record_variables(self, function: Any, depth: int) -> Iterator[Any]:
         """The globals that a function names, and the variables that it closes over."""

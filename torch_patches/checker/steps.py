@@ -18,7 +18,9 @@ def prepare(
     """Take `step`. `state` holds the program's tensors, and files go in `folder`."""
     path = os.path.join(folder, f"{step}.pt2")
     if step == "aoti":
-        torch._inductor.aoti_compile_and_package(program, package_path=path)
+        torch._inductor.aoti_compile_and_package(
+            program, package_path=path, inductor_configs={"fallback_random": True}
+        )
         # A package's buffers cannot be reset from outside.
         return lambda: torch._inductor.aoti_load_package(path)
     if step == "unflatten":

@@ -144,7 +144,7 @@ def _floats(example: torch.Tensor, draw: int) -> torch.Tensor:
     uniform = 0.02 + 0.96 * torch.rand_like(example)
     if low < 0 < high or low == high == 0:
         values = (torch.randn_like(example) * spread + shift) * size
-        if -1 <= low < high <= 1:
+        if -1 <= low < high <= 1 and spread <= 1:
             values = values.tanh()
     elif 0 <= low < high <= 1:
         values = uniform ** (1 / spread)

@@ -1,0 +1,206 @@
+"""``torch-patches check``: is a script's exported model right, and with which patches?"""
+
+import argparse
+import functools
+import json
+import os
+import sys
+import textwrap
+from dataclasses import replace
+from typing import Any
+
+from torch_patches.checker.findings import Finding
+from torch_patches.checker.formats import finding_data, finding_text
+from torch_patches.checker.job import Job
+from torch_patches.checker.report import (
+    check_options,
+    DEFAULT_STEPS,
+    MAX_INPUTS,
+    MAX_SIZE,
+    Report,
+)
+from torch_patches.checker.runs import run_script, ScriptRun
+from torch_patches.errors import TorchPatchesError, UsageError
+from torch_patches.search.trials import Trials
+
+
+_EPILOG = """\
+Options go before SCRIPT. The script, with its side effects, runs twice: with the series
+and on stock torch. If they differ, it runs about 8 more times for each patch found, as
+far as its export. Exit status: 1 if a step with the series is WRONG, or refused where
+stock is right; 2 if the script or the check fails; else 0."""
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] SCRIPT [ARGS]"
+    parser.epilog = _EPILOG
+    add = parser.add_argument
+    add("script", metavar="SCRIPT", help="a Python file that calls torch.export.export")
+    arguments = add(
+        "arguments", metavar="ARGS", nargs=argparse.REMAINDER, help="passed on to it"
+    )
+    arguments.required = False
+    add("--aoti", action="store_true", help="also compile with AOTInductor")
+    add(
+        "--steps",
+        metavar="A,B",
+        default=",".join(DEFAULT_STEPS[2:]),
+        help="the steps after export and module (default: %(default)s)",
+    )
+    add(
+        "--inputs",
+        metavar="FILE",
+        help="more inputs: a list, written by torch.save, of tuples of arguments, "
+        "dicts of keyword arguments, or pairs of both",
+    )
+    add(
+        "--max-size",
+        metavar="N",
+        type=int,
+        default=MAX_SIZE,
+        help="the largest size to try in a dynamic dimension (default: %(default)s)",
+    )
+    add(
+        "--max-inputs",
+        metavar="N",
+        type=int,
+        default=MAX_INPUTS,
+        help="how many inputs to generate at most (default: %(default)s)",
+    )
+    add(
+        "--timeout",
+        metavar="SECONDS",
+        type=float,
+        default=300,
+        help="stop a script that neither starts a step nor ends for so long "
+        "(default: %(default)s)",
+    )
+    add("--no-search", action="store_true", help="do not look for the patches")
+    add("--json", action="store_true", help="print JSON")
+
+
+class Runner:
+    """Runs the script with chosen patches, and counts the runs on a progress bar."""
+
+    def __init__(self, trials: Trials, timeout: float, bar: Any) -> None:
+        self.trials, self.timeout, self.bar = trials, timeout, bar
+        self.count = 0
+        self._searched: dict[tuple[str, ...], ScriptRun] = {}
+
+    def run(self, job: Job, label: str, variables: dict[str, str]) -> ScriptRun:
+        self.count += 1
+        self.bar.total = max(self.bar.total, self.count)
+        self.bar.set_description_str(label)
+        result = run_script(job, variables, self.timeout, self.bar.set_postfix_str)
+        self.bar.update()
+        return result
+
+    def search(self, job: Job, findings: list[Finding]) -> None:
+        """One run serves all programs, and takes only the steps that differ."""
+        steps = {step for f in findings for step in f.mended + f.broken}
+        job = replace(job, steps=sorted(steps), only=[f.name for f in findings])
+        self.bar.total += len(self.trials.patches).bit_length() + 2
+        for finding in findings:
+            report_with = functools.partial(self._report, job, finding.name)
+            finding.search(self.trials.patches, report_with)
+
+    def _report(self, job: Job, program: str, names: list[str]) -> Report | None:
+        if tuple(names) not in self._searched:
+            label = f"search, {len(names)} of {len(self.trials.patches)} patches"
+            variables = self.trials.environment(names)
+            self._searched[tuple(names)] = self.run(job, label, variables)
+        return self._searched[tuple(names)].reports.get(program)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from tqdm import tqdm  # slow to import
+
+    job = _job(arguments)
+    shape = "{desc}: {bar:16} run {n}/{total} [{elapsed}{postfix}]"
+    with (
+        Trials() as trials,
+        tqdm(total=2, leave=False, disable=None, bar_format=shape) as bar,
+    ):
+        runner = Runner(trials, arguments.timeout, bar)
+        series = runner.run(job, "series", dict(os.environ))
+        # Only a script that raised may get further on stock torch.
+        if not series.reports and (series.errors or series.hung or not series.failure):
+            raise TorchPatchesError(_nothing_checked(job.script, series))
+        stock = runner.run(job, "stock", trials.environment([]))
+        if not series.reports and not stock.reports:
+            raise TorchPatchesError(_nothing_checked(job.script, series))
+        findings = [
+            Finding(name, stock.reports.get(name), series.reports.get(name))
+            for name in series.reports | stock.reports
+        ]
+        differing = [f for f in findings if f.mended or f.broken]
+        if differing and trials.patches and not arguments.no_search:
+            runner.search(job, differing)
+    unfinished = series.errors or (series.failure and not series.by_export)
+    status = 1 if any(f.fails for f in findings) else 2 if unfinished else 0
+    runs = {"stock": stock, "series": series}
+    if arguments.json:
+        data = {
+            "programs": [finding_data(finding) for finding in findings],
+            "failures": {side: run.failure or None for side, run in runs.items()},
+            "unchecked": {side: run.errors for side, run in runs.items()},
+            "runs": runner.count,
+            "status": status,
+        }
+        print(json.dumps(data, indent=2))
+    else:
+        print(*map(finding_text, findings), sep="\n\n", end="\n\n")
+        print(f"The script ran {runner.count} times.", flush=True)
+    for message in _troubles(job.script, stock, series):
+        print(f"torch-patches: {message}", file=sys.stderr)
+    return status
+
+
+def _job(arguments: argparse.Namespace) -> Job:
+    steps = arguments.steps.replace(",", " ").split() + ["aoti"] * arguments.aoti
+    check_options(steps, arguments.max_size, arguments.max_inputs)
+    if not arguments.timeout > 0:
+        raise UsageError("--timeout must be above 0.")
+    for path in (arguments.script, arguments.inputs):
+        if path is not None and not os.path.isfile(path):
+            raise UsageError(f"there is no file {path}.")
+    return Job(
+        arguments.script,
+        arguments.arguments,
+        steps,
+        arguments.max_size,
+        arguments.max_inputs,
+        arguments.inputs and os.path.abspath(arguments.inputs),
+    )
+
+
+def _nothing_checked(script: str, run: ScriptRun) -> str:
+    if run.errors:
+        return "\n".join(_unchecked(run))
+    if run.failure:
+        return f"{script} {run.failure} before it exported anything.{_output(run)}"
+    return f"{script} never called torch.export.export, so there is nothing to check."
+
+
+def _troubles(script: str, stock: ScriptRun, series: ScriptRun) -> list[str]:
+    messages = _unchecked(series)
+    messages += [f"on stock torch, {m}" for m in _unchecked(stock) if m not in messages]
+    if stock.failure and stock.failure != series.failure:
+        messages.append(f"on stock torch, {script} {stock.failure}")
+    if series.failure:
+        side = "both ways" if stock.failure == series.failure else "with the series"
+        output = "" if series.by_export else _output(series)
+        messages.append(f"{side}, {script} {series.failure}{output}")
+        if not stock.failure and not series.by_export:
+            messages.append(
+                f"to find the patch: torch-patches bisect -- python {script}"
+            )
+    return messages
+
+
+def _unchecked(run: ScriptRun) -> list[str]:
+    return [f"{name} was not checked. {error}" for name, error in run.errors.items()]
+
+
+def _output(run: ScriptRun) -> str:
+    return run.output and f"\nIts last output:\n{textwrap.indent(run.output, '  ')}"

@@ -1,0 +1,79 @@
+"""Sets one program's reports on stock torch and with the series side by side."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from torch_patches.checker.report import Report
+from torch_patches.patch import Patch
+from torch_patches.search.minimize import culprits, fewest
+
+
+# A step is skipped when export refuses. An error is better than a wrong number.
+_RANKS = {"WRONG": 0, "refused": 1, "skipped": 1, "right": 2}
+
+
+@dataclass
+class Finding:
+    """A report is None if that run of the script did not get to the program."""
+
+    name: str
+    stock: Report | None
+    series: Report | None
+    #: The fewest patches that mend `mended`, and those to skip to undo `broken`.
+    needs: list[str] = field(default_factory=list)
+    skip: list[str] = field(default_factory=list)
+    #: The difference did not show again when the search began.
+    flaky: bool = False
+
+    @property
+    def mended(self) -> list[str]:
+        return worse_steps(self.stock, self.series)
+
+    @property
+    def broken(self) -> list[str]:
+        return worse_steps(self.series, self.stock)
+
+    @property
+    def fails(self) -> bool:
+        return bool(self.broken or (self.series is not None and self.series.wrong))
+
+    def search(
+        self,
+        patches: Sequence[Patch],
+        report_with: Callable[[list[str]], Report | None],
+    ) -> None:
+        def mends(names: list[str]) -> bool:
+            report = report_with(names)
+            left = set(worse_steps(report, self.series)) & set(self.mended)
+            return report is not None and not left
+
+        def breaks(names: list[str]) -> bool:
+            worse = worse_steps(report_with(names), self.stock)
+            return bool(set(worse) & set(self.broken))
+
+        everything = [patch.name for patch in patches]
+        if (self.mended and not mends(everything)) or (
+            self.broken and not breaks(everything)
+        ):
+            self.flaky = True
+            return
+        if self.mended:
+            self.needs = fewest(patches, mends)
+        if self.broken:
+            self.skip = [group[-1] for group in culprits(patches, breaks)]
+
+
+def worse_steps(report: Report | None, other: Report | None) -> list[str]:
+    """The steps in which `report` does worse than `other`."""
+    if report is None or other is None:
+        return []
+    return [step for step in report.cells if _is_worse(report, other, step)]
+
+
+def _is_worse(report: Report, other: Report, step: str) -> bool:
+    cell, other_cell = report.cells[step], other.cells[step]
+    if not cell.verdict == other_cell.verdict == "right":
+        return _RANKS[cell.verdict] < _RANKS[other_cell.verdict]
+    # What module() turns down is outside the program, whatever a later step does.
+    taken = set(other.inputs) - {*other_cell.declined, *other.cells["module"].declined}
+    return bool(taken & set(cell.declined))
