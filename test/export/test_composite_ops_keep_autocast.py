@@ -1,0 +1,60 @@
+# Owner(s): ["oncall: export"]
+
+
+import torch
+from torch.export import export
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+aten = torch.ops.aten
+
+
+class Autocast(torch.nn.Module):
+    def __init__(self, function, enabled=True):
+        super().__init__()
+        self.function, self.enabled = function, enabled
+
+    def forward(self, a, b):
+        with torch.autocast("cpu", dtype=torch.bfloat16, enabled=self.enabled):
+            return self.function(a, b)
+
+
+def product(a, b):
+    return torch.einsum("ij,kj->ik", a, b)
+
+
+class TestCompositeOpsKeepAutocast(TestCase):
+    def lowered(self, model, table):
+        args = torch.randn(4, 4), torch.randn(4, 4)
+        ep = export(model, args).run_decompositions(table)
+        torch.testing.assert_close(ep.module()(*args), model(*args))
+        return {node.target for node in ep.graph.nodes}
+
+    def test_preserved_op(self):
+        self.lowered(Autocast(product), {})
+
+    def test_decomposed_op(self):
+        self.lowered(Autocast(product), None)
+
+    def test_operands_of_two_dtypes(self):
+        self.lowered(Autocast(lambda a, b: product(a @ b, b)), {})
+
+    def test_custom_decomposition(self):
+        table = {
+            aten.einsum.default: lambda _, operands: operands[0].mm(operands[1].t())
+        }
+        self.assertIn(aten.mm.default, self.lowered(Autocast(product), table))
+
+    def test_other_ops_are_still_preserved(self):
+        def function(a, b):
+            normalized = torch.nn.functional.layer_norm(a, (4,))
+            outer = torch.einsum("ij,ij->ij", normalized, b)
+            return torch.nn.functional.linear(outer, b)
+
+        kept = {aten.layer_norm.default, aten.einsum.default, aten.linear.default}
+        self.assertTrue(kept <= self.lowered(Autocast(function), {}))
+        self.assertIn(aten.einsum.default, self.lowered(Autocast(product, False), {}))
+
+
+if __name__ == "__main__":
+    run_tests()

@@ -1,0 +1,79 @@
+# Owner(s): ["oncall: export"]
+
+
+import torch
+from torch.export import Dim, export
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, y):
+        return self.function(x, y)
+
+
+N = Dim("n", min=1, max=16)
+
+
+def call(size, n):
+    return torch.randn(size(n)), torch.randn(n)
+
+
+def exported(function, size, strict=False):
+    shapes = {0: size(N)}, {0: N}
+    return export(
+        Function(function), call(size, 6), dynamic_shapes=shapes, strict=strict
+    )
+
+
+def triple(n):
+    return 3 * n
+
+
+def scale_rows(x, y):
+    return x.view(3, -1) * y
+
+
+class TestDerivedDimAcceptsMinimum(TestCase):
+    def test_multiple(self):
+        for strict in (False, True):
+            ep, args = exported(scale_rows, triple, strict), call(triple, 1)
+            self.assertEqual(ep.module()(*args), scale_rows(*args))
+            with self.assertRaisesRegex(AssertionError, "Guard failed"):
+                ep.module()(torch.randn(3), torch.randn(2))
+        self.assertEqual(ep.run_decompositions({}).module()(*args), scale_rows(*args))
+
+    def test_offset(self):
+        module = exported(lambda x, y: x[1:] * y, lambda n: n + 1).module()
+        x, y = torch.randn(2), torch.randn(1)
+        self.assertEqual(module(x, y), x[1:] * y)
+
+    def test_branch_of_the_model_keeps_the_minimum_out(self):
+        def on_derived(x, y):
+            rows = scale_rows(x, y)
+            return rows if rows.shape[1] == 1 else -rows
+
+        def on_root(x, y):
+            return scale_rows(x, y) if y.shape[0] > 1 else x
+
+        for function in (on_derived, on_root):
+            for strict in (False, True):
+                module = exported(function, triple, strict).module()
+                with self.assertRaisesRegex(AssertionError, "Guard failed"):
+                    module(*call(triple, 1))
+
+    def test_branch_that_holds_at_the_minimum(self):
+        def checked(x, y):
+            if x.shape[0] % 3:
+                raise ValueError("not packed")
+            return scale_rows(x, y)
+
+        args = call(triple, 1)
+        self.assertEqual(exported(checked, triple).module()(*args), checked(*args))
+
+
+if __name__ == "__main__":
+    run_tests()

@@ -1,0 +1,45 @@
+# Owner(s): ["module: fx"]
+import math
+
+import sympy
+
+import torch
+from torch.export import Dim, export
+from torch.testing._internal.common_utils import run_tests, TestCase
+from torch.utils._sympy.functions import FloorDiv
+
+
+class Branch(torch.nn.Module):
+    def __init__(self, condition):
+        super().__init__()
+        self.condition = condition
+
+    def forward(self, x):
+        return x + 1 if self.condition(x.shape[0]) else x - 1
+
+
+class TestNegativeQuotientsRoundAsPython(TestCase):
+    def check(self, condition):
+        """The program takes exactly those lengths for which its branch is right."""
+        model = Branch(condition)
+        ep = export(model, (torch.ones(12),), dynamic_shapes=({0: Dim.AUTO},))
+        module = ep.module()
+        for n in range(2, 20):
+            if condition(n) == condition(12):
+                self.assertEqual(module(torch.ones(n)), model(torch.ones(n)))
+            else:
+                self.assertRaises(AssertionError, module, torch.ones(n))
+
+    def test_nested_floor_division(self):
+        self.check(lambda n: n // 2 // -3 % 2 == 0)
+
+    def test_truncation(self):
+        self.check(lambda n: math.trunc((n - 9) / 2) % 2 == 1)
+
+    def test_positive_divisors_are_still_joined(self):
+        a, b = sympy.symbols("a b", integer=True)
+        self.assertTrue(FloorDiv(FloorDiv(a, 2), b) == FloorDiv(a, 2 * b))
+
+
+if __name__ == "__main__":
+    run_tests()

@@ -1,0 +1,89 @@
+"""
+Apply autocast inside composite operators while a program is decomposed.
+
+A composite operator without an autocast rule, such as einsum on the CPU, gets its
+casts from the operators that it calls. Export preserves or decomposes it below
+autograd, where autocast is off.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils._pytree as pytree
+from torch._functorch._aot_autograd.functional_utils import from_fun
+from torch._guards import detect_fake_mode
+from torch._subclasses.functional_tensor import disable_functional_mode
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+
+__all__ = ["decompose_if_autocast"]
+
+
+class _DtypeLog(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[tuple[Any, list[torch.dtype]]] = []
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        tensors = (t for t in pytree.tree_iter(result) if isinstance(t, torch.Tensor))
+        self.calls.append((func, [tensor.dtype for tensor in tensors]))
+        return result
+
+
+def _autocast_changes(composite: Callable[..., Any], args: Any, kwargs: Any) -> bool:
+    """Run ``composite`` off the record, with and without autocast, and compare."""
+    tensors = (t for t in pytree.tree_iter((args, kwargs)) if torch.is_tensor(t))
+    if not any(tensor.is_floating_point() for tensor in tensors):
+        return False
+    args, kwargs = pytree.tree_map_only(torch.Tensor, from_fun, (args, kwargs))
+    fake_mode = detect_fake_mode((args, kwargs))
+    if fake_mode is None or fake_mode.shape_env is None:
+        return False
+
+    def calls() -> list[Any]:
+        # A fake tensor remembers the symbol for its item(), so use others.
+        aliases = pytree.tree_map_only(torch.Tensor, torch.detach, (args, kwargs))
+        with _DtypeLog() as log:
+            composite(*aliases[0], **aliases[1])
+        return log.calls
+
+    with (
+        disable_proxy_modes_tracing(),
+        disable_functional_mode(),
+        fake_mode.shape_env.ignore_fresh_unbacked_symbols(),
+        torch.no_grad(),
+    ):
+        try:
+            with_autocast = calls()
+        except GuardOnDataDependentSymNode:  # It can only be traced as a whole.
+            return False
+        try:
+            with torch._C._DisableAutocast():
+                return calls() != with_autocast
+        except RuntimeError:  # The dtypes of the operands agree only once cast.
+            return True
+
+
+def decompose_if_autocast(
+    kernel: Callable[..., Any],
+    decomposition: Callable[..., Any],
+    composite: Callable[..., Any],
+) -> Callable[..., Any]:
+    """Wrap an autograd ``kernel``. ``decomposition`` is the one that was asked for."""
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if not (
+            torch._C._is_any_autocast_enabled()
+            and _autocast_changes(composite, args, kwargs)
+        ):
+            return kernel(*args, **kwargs)
+        result = decomposition(*args, **kwargs)
+        return composite(*args, **kwargs) if result is NotImplemented else result
+
+    return wrapper
