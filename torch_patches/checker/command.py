@@ -9,6 +9,7 @@ import textwrap
 from dataclasses import replace
 from typing import Any
 
+from torch_patches.activate import ensure_overlay
 from torch_patches.checker.findings import Finding
 from torch_patches.checker.formats import finding_data, finding_text
 from torch_patches.checker.job import Job
@@ -21,7 +22,9 @@ from torch_patches.checker.report import (
 )
 from torch_patches.checker.runs import run_script, ScriptRun
 from torch_patches.errors import TorchPatchesError, UsageError
+from torch_patches.installed import InstalledTorch
 from torch_patches.search.trials import Trials
+from torch_patches.settings import Settings
 
 
 _EPILOG = """\
@@ -122,6 +125,7 @@ def run(arguments: argparse.Namespace) -> int:
         tqdm(total=2, leave=False, disable=None, bar_format=shape) as bar,
     ):
         runner = Runner(trials, arguments.timeout, bar)
+        _build_overlay()
         series = runner.run(job, "series", dict(os.environ))
         # Only a script that raised may get further on stock torch.
         if not series.reports and (series.errors or series.hung or not series.failure):
@@ -154,6 +158,13 @@ def run(arguments: argparse.Namespace) -> int:
     for message in _troubles(job.script, stock, series):
         print(f"torch-patches: {message}", file=sys.stderr)
     return status
+
+
+def _build_overlay() -> None:
+    """The script would only warn, unseen, that it runs without some or all patches."""
+    overlay = ensure_overlay(InstalledTorch.find(), Settings.from_environment())
+    if overlay.shortfall:
+        print(f"torch-patches: {overlay.shortfall}", file=sys.stderr)
 
 
 def _job(arguments: argparse.Namespace) -> Job:

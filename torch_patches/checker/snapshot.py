@@ -150,6 +150,8 @@ class Snapshot:
             container.restore()
         for _, value in self._values:
             value.restore()
+        # It may hold casts of other weights.
+        torch.clear_autocast_cache()
 
     def _record(self, path: str, value: Any, depth: int) -> Iterator[Any]:
         """Record `value` itself, and yield what it holds."""

@@ -1,0 +1,210 @@
+"""``torch_patches.check`` finds faults that the example hides.
+
+The models here are wrong on any torch, with or without the series: each keeps state
+that no program can, or acts otherwise on purpose while it is exported.
+"""
+
+import itertools
+import json
+import random
+import threading
+
+import pytest
+
+import torch
+import torch_patches
+from torch import nn
+from torch.compiler import is_exporting
+from torch.export import Dim
+from torch_patches.checker.report import Report
+from torch_patches.errors import UsageError
+
+
+class Model(nn.Module):
+    def __init__(self, body, **attributes):
+        super().__init__()
+        self.body = body
+        for name, value in attributes.items():
+            setattr(self, name, value)
+
+    def forward(self, x, y=None):
+        return self.body(self, x) if y is None else self.body(self, x, y)
+
+
+def check(model, *args, steps=(), **options):
+    return torch_patches.check(model, args, steps=steps, **options)
+
+
+def fault(report):
+    assert not report and report.cells["module"].verdict == "WRONG", report
+    return report.cells["module"].detail
+
+
+def signal(*shape):
+    return torch.arange(1.0, torch.Size(shape).numel() + 1).sin().view(shape)
+
+
+def test_a_right_model_passes_every_step_and_the_report_survives_json():
+    report = torch_patches.check(nn.Linear(3, 2), (signal(4, 3),))
+    assert report and not report.wrong
+    assert list(report.cells) == ["export", "module", "decompose", "save_load", "unflatten"]  # fmt: skip
+    assert report.cells["unflatten"].compared == 9
+    assert Report.from_dict(json.loads(json.dumps(report.to_dict()))) == report
+    assert "  save_load  right\n" in str(report)
+
+
+def test_other_values():
+    model = Model(lambda self, x: x.clamp(max=1) if is_exporting() else x + 0)
+    detail = fault(check(model, signal(8)))
+    assert detail.startswith("on other values") and "has 1 at [" in detail
+    assert "off by" in detail
+
+
+@pytest.mark.parametrize("size", [3, 40])
+def test_both_ends_of_a_range(size):
+    def body(self, x):
+        return x + (torch.full((), x.shape[0]) == size) * is_exporting()
+
+    shapes = ({0: Dim("n", min=3, max=40)},)
+    report = check(Model(body), signal(6), dynamic_shapes=shapes)
+    assert fault(report).startswith(f"on x.shape[0]={size}:")
+
+
+def test_sizes_and_inputs_are_capped():
+    options = {"dynamic_shapes": ({0: Dim.AUTO},), "max_size": 20}
+    report = check(nn.ReLU(), signal(6), **options)
+    assert "input.shape[0]=20" in report.inputs
+    report = check(nn.ReLU(), signal(6), max_inputs=0, **options)
+    assert report.inputs == ["the example", "4 in a row"]
+
+
+def test_a_size_is_lowered_if_the_graph_would_grow_too_large():
+    model = Model(lambda self, x: (x[:, None, None] * x[:, None] * x).sum())
+    report = check(model, signal(4), dynamic_shapes=({0: Dim.AUTO},))
+    assert report and "x.shape[0]=128" in report.inputs
+
+
+def test_a_python_counter_is_named_as_the_cause():
+    def body(self, x):
+        self.step += 1
+        return x * self.step
+
+    report = check(Model(body, step=0), signal(3))
+    assert fault(report).startswith("on call 2 of 4 in a row")
+    assert "forward changes self.step" in report.causes[0]
+
+
+def test_python_randomness_is_named_as_the_cause():
+    report = check(Model(lambda self, x: x * random.random()), signal(3))
+    assert fault(report) and "random numbers" in report.causes[0]
+
+
+def test_state_that_cannot_be_reset_excuses_nothing():
+    model = Model(lambda self, x: x * next(self.ticks), ticks=itertools.count(1))
+    report = check(model, signal(3))
+    assert fault(report) and "two results" in report.causes[0]
+
+
+def test_a_buffer_that_no_output_shows():
+    def body(self, x):
+        self.total.add_(x * (not is_exporting()))
+        return x + 1
+
+    model = Model(body, total=nn.Buffer(torch.zeros(3)))
+    assert "afterwards, self.total" in fault(check(model, signal(3)))
+
+
+def test_a_weight_that_the_program_does_not_follow():
+    layer = nn.Linear(2, 2)
+    stale = layer.weight.detach().clone()
+    body = lambda self, x: x @ (self.stale if is_exporting() else self.layer.weight)
+    report = check(Model(body, layer=layer, stale=stale), signal(2))
+    assert "other weights" in fault(report)
+
+
+@pytest.mark.parametrize(
+    ("exported", "eager", "expected"),
+    [
+        (lambda x: x + 1, lambda x: x.add_(1) + 0, "afterwards, args[0]"),
+        (lambda x: x.view(-1), lambda x: x + 0, "shares memory with an input"),
+        (lambda x: x.double(), lambda x: x + 0, "has dtype torch.float64"),
+        (lambda x: x[1:] + 0, lambda x: x + 0, "has shape [5], eager gives [6]"),
+        (lambda x: {"a": -x}, lambda x: {"a": -x, "b": -x}, "output['b'] is missing"),
+        (lambda x: x.log(), lambda x: x.abs().log(), "has nan"),
+        (lambda x: x * 1.001, lambda x: x * 1, "off by"),
+        (lambda x: x.bfloat16() * 1.2, lambda x: x.bfloat16(), "off by"),
+        (lambda x: x.argmin(), lambda x: x.argmax(), "is 4, eager gives 1"),
+        (
+            lambda x: torch.where(x < 0.5, -1e9, x + 0.01),
+            lambda x: torch.where(x < 0.5, -1e9, x),
+            "off by 0.01",
+        ),
+    ],
+)
+def test_kinds_of_difference(exported, eager, expected):
+    model = Model(lambda self, x: exported(x) if is_exporting() else eager(x))
+    assert expected in fault(check(model, signal(6)))
+
+
+def test_a_later_step_is_judged_by_itself(monkeypatch):
+    other = torch.export.export(nn.Tanh(), (signal(3),))
+    monkeypatch.setattr(torch.export, "load", lambda path: other)
+    monkeypatch.setattr(torch.export, "unflatten", lambda program: 1 / 0)
+    report = check(nn.ReLU(), signal(3), steps=["save_load", "unflatten"])
+    assert report.wrong == ["save_load"] and "later step" in report.causes[0]
+    assert report.cells["unflatten"].verdict == "refused"
+    assert report.cells["unflatten"].detail == "ZeroDivisionError: division by zero"
+
+
+def test_a_refused_export_fails_the_report():
+    report = check(Model(lambda self, x: x if x.sum() > 0 else -x), signal(3))
+    assert not report and not report.wrong
+    assert [cell.verdict for cell in report.cells.values()] == ["refused", "skipped"]
+    assert "\n" not in report.cells["export"].detail
+
+
+def test_given_inputs():
+    model = Model(lambda self, x: x + (x == 77) * is_exporting())
+    assert check(model, signal(2))
+    report = check(model, signal(2), inputs=[("text",), (torch.full((2,), 77.0),)])
+    assert fault(report).startswith("on inputs[1]:")
+    assert "inputs[0] was dropped" in str(report)
+    report = check(model, signal(2), inputs=[(signal(5),)])
+    assert report.cells["module"].verdict == "refused"
+
+
+def test_the_model_its_arguments_and_the_generators_are_left_as_they_were():
+    def body(self, x):
+        self.history.append(1)
+        self.calls.add_(1)
+        self.latest = len(self.history)
+        return self.norm(x.mul_(2)) + torch.rand(3) + random.random()
+
+    attributes = {"history": [], "calls": torch.zeros(1), "lock": threading.Lock()}
+    model, x = Model(body, norm=nn.BatchNorm1d(3), **attributes), signal(4, 3)
+    state = {name: value.clone() for name, value in model.state_dict().items()}
+    address = model.norm.weight.data_ptr()
+    generators = torch.get_rng_state().tolist(), random.getstate()
+    assert check(model, x).cells["module"].verdict == "WRONG"
+    assert model.history == [] and model.calls == 0 and not hasattr(model, "latest")
+    torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
+    assert model.norm.weight.data_ptr() == address and torch.equal(x, signal(4, 3))
+    assert (torch.get_rng_state().tolist(), random.getstate()) == generators
+
+
+@pytest.mark.parametrize(
+    ("model", "args", "options", "message"),
+    [
+        (torch.relu, (signal(2),), {}, "must be an nn.Module"),
+        (nn.ReLU(), signal(2), {}, "must be a tuple"),
+        (nn.Linear(3, 3), (signal(2),), {}, "eager model fails on the example"),
+        (nn.LazyLinear(3), (signal(2),), {}, "Call it once"),
+        (nn.ReLU(), (torch.empty(2, device="meta"),), {}, "no values"),
+        (nn.ReLU(), (signal(2),), {"steps": ["unflaten"]}, "Did you mean 'unflatten'"),
+        (nn.ReLU(), (signal(2),), {"inputs": [signal(2)]}, "not a Tensor"),
+        (nn.ReLU(), (signal(2),), {"max_size": 0}, "largest size"),
+    ],
+)
+def test_bad_arguments(model, args, options, message):
+    with pytest.raises(UsageError, match=message):
+        torch_patches.check(model, args, **options)
