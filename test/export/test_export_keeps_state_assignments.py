@@ -1,0 +1,148 @@
+# Owner(s): ["oncall: export"]
+import torch
+from torch.export import export, unflatten
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+class Stateful(torch.nn.Module):
+    def __init__(self, step, dtype=torch.float32):
+        super().__init__()
+        self.step = step
+        self.register_buffer("a", torch.ones(2, 2, dtype=dtype))
+        self.register_buffer("b", torch.full((2, 2), 2, dtype=dtype))
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def nested(step):
+    return torch.nn.Sequential(Stateful(step))
+
+
+def delay(m, x):
+    oldest, m.a, m.b = m.a, m.b, x + m.b.t()
+    return oldest
+
+
+def three_calls(module):
+    x = torch.tensor([[0.5, 1.25], [2.75, -4.5]])
+    return [module(x * call) for call in (1, 2, 3)], dict(module.named_buffers())
+
+
+class TestExportKeepsStateAssignments(TestCase):
+    def export(self, model, **options):
+        return export(model, (torch.ones(2, 2),), **options)
+
+    def check(self, step, make=nested):
+        ep = self.export(make(step))
+        self.assertEqual(three_calls(ep.module()), three_calls(make(step)))
+
+    def check_outputs(self, step):
+        module = self.export(nested(step)).module()
+        self.assertEqual(three_calls(module)[0], three_calls(nested(step))[0])
+
+    def assertRefused(self, model, reason):
+        with self.assertRaisesRegex(RuntimeError, reason):
+            self.export(model)
+
+    def test_earlier_reads_keep_the_old_value(self):
+        self.check(delay, make=Stateful)
+
+    def test_submodule(self):
+        self.check(delay)
+
+    def test_buffers_that_take_turns(self):
+        def step(m, x):
+            m.a, m.b = m.b, m.a
+            return m.a.add_(x) - m.b
+
+        self.check(step)
+
+    def test_submodule_with_a_preserved_signature(self):
+        def step(m, x):
+            m.a = (m.a + x).sin()
+            return m.a * 2
+
+        ep = self.export(nested(step), preserve_module_call_signature=("0",))
+        self.assertEqual(three_calls(unflatten(ep)), three_calls(nested(step)))
+
+    def test_parameter(self):
+        def step(m, x):
+            m.w = torch.nn.Parameter(m.w / 2)
+            return x * m.w
+
+        def make(step):
+            model = Stateful(step)
+            model.w = torch.nn.Parameter(torch.ones(2))
+            return model
+
+        self.check(step, make)
+
+    def test_other_dtype_or_shape(self):
+        def widen(m, x):
+            m.a = m.a + x
+            return m.a
+
+        def grow(m, x):
+            m.a = torch.cat([m.a, x])
+            return m.a.sum()
+
+        self.assertRefused(Stateful(widen, torch.int64), "to a: .*int64.* to .*float32")
+        self.assertRefused(nested(grow), r"to 0.a: .*\(2, 2\).* to .*\(4, 2\)")
+
+    def test_changes_that_no_output_shows(self):
+        def cast(m, x):
+            m.a = m.a.double()
+            return m.a + x
+
+        def broadcast(m, x):
+            change, m.a = x - m.a, x.mean()
+            return change
+
+        def cache(m, x):
+            m.a = torch.arange(4.0)
+            return x.flatten() + m.a
+
+        self.check_outputs(cast)
+        self.check_outputs(broadcast)
+        with self.assertWarnsRegex(UserWarning, "leaves out the assignment to 0.a"):
+            self.check_outputs(cache)
+
+    def test_shared_memory(self):
+        def step(m, x):
+            m.a = m.a + x
+            return m.a + m.held[0]
+
+        tied, listed = Stateful(step), Stateful(step)
+        tied.b, tied.held, listed.held = tied.a, [1], [listed.a]
+        self.assertRefused(tied, "shares memory with b")
+        self.assertRefused(listed, "shares memory with a plain attribute")
+
+    def test_alias_that_is_then_written(self):
+        def step(m, x):
+            result = m.b.add_(x) + m.a
+            m.a = m.b
+            return result
+
+        self.assertRefused(nested(step), "Assign a clone")
+
+    def test_first_use(self):
+        def lazy(first, then=lambda cache: cache):
+            def step(m, x):
+                if m.cache is None:
+                    m.cache = first(x)
+                return then(m.cache) + x
+
+            model = Stateful(step)
+            model.register_buffer("cache", None)
+            return model
+
+        x = torch.randn(2, 2)
+        self.assertEqual(self.export(lazy(torch.ones_like)).module()(x), x + 1)
+        self.assertRefused(lazy(torch.sin), "first use of cache")
+        self.assertRefused(lazy(torch.rand_like), "first use of cache")
+        self.assertRefused(lazy(torch.ones_like, torch.cos_), "first use of cache")
+
+
+if __name__ == "__main__":
+    run_tests()

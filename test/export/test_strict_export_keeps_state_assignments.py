@@ -1,0 +1,61 @@
+# Owner(s): ["oncall: export"]
+import torch
+from torch.export import export
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+class Stateful(torch.nn.Module):
+    def __init__(self, step, dtype=torch.float32):
+        super().__init__()
+        self.step = step
+        self.register_buffer("a", torch.ones(2, 2, dtype=dtype))
+        self.register_buffer("b", torch.full((2, 2), 2, dtype=dtype))
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def nested(step):
+    return torch.nn.Sequential(Stateful(step))
+
+
+def delay(m, x):
+    oldest, m.a, m.b = m.a, m.b, x + m.b.t()
+    return oldest
+
+
+def three_calls(module):
+    x = torch.tensor([[0.5, 1.25], [2.75, -4.5]])
+    return [module(x * call) for call in (1, 2, 3)], dict(module.named_buffers())
+
+
+class TestStrictExportKeepsStateAssignments(TestCase):
+    def export(self, model):
+        return export(model, (torch.ones(2, 2),), strict=True)
+
+    def test_assignments_are_kept(self):
+        module = self.export(nested(delay)).module()
+        self.assertEqual(three_calls(module), three_calls(nested(delay)))
+
+    def test_augmented_assignment_adds_no_copy(self):
+        def step(m, x):
+            m.a += x
+            return m.a * 2
+
+        targets = [node.target for node in self.export(Stateful(step)).graph.nodes]
+        self.assertIn(torch.ops.aten.add_.Tensor, targets)
+        self.assertNotIn(torch.ops.aten.copy_.default, targets)
+
+    def test_buffer_that_a_list_holds_too(self):
+        def step(m, x):
+            m.a = m.a + x
+            return m.a + m.held[0]
+
+        model = Stateful(step)
+        model.held = [model.a]
+        with self.assertRaisesRegex(RuntimeError, "to a: it shares memory with held"):
+            self.export(model)
+
+
+if __name__ == "__main__":
+    run_tests()

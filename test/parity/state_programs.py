@@ -1,0 +1,120 @@
+"""Models with state that stock torch already exports correctly."""
+
+from parity_programs import (
+    Function,
+    large,
+    OTHER,
+    program,
+    run_exported,
+    saved_and_loaded,
+    X,
+)
+
+import torch
+from torch import nn
+from torch.export import export, unflatten
+
+
+def with_buffers(forward, **buffers):
+    model = Function(forward)
+    for name, value in buffers.items():
+        model.register_buffer(name, value, persistent=name != "scratch")
+    return model
+
+
+def run_twice(make, lower, to_module=lambda ep: ep.module(), **options):
+    def step():
+        ep = lower(export(make(), (X,), **options))
+        module = to_module(ep)
+        with torch.no_grad():
+            return [module(OTHER), module(X), module.state_dict()], ep.graph_module
+
+    return step
+
+
+def decomposed(ep):
+    return ep.run_decompositions({})
+
+
+def running_mean():
+    def forward(self, x):
+        self.mean = 0.9 * self.mean + 0.1 * x
+        self.scratch.copy_(x * 2)
+        return x - self.mean + self.scratch
+
+    return with_buffers(forward, mean=torch.zeros(3, 4), scratch=torch.zeros(3, 4))
+
+
+@program(
+    "export",
+    "export_keeps_state_assignments",
+    "export_forgets_lazy_buffers",
+    "written_buffers_keep_requires_grad",
+)
+def export_running_mean():
+    return run_twice(running_mean, lambda ep: ep)
+
+
+@program(
+    "export",
+    "decomposition_keeps_needed_copies",
+    "unflatten_writes_state_after_reads",
+    "unflatten_keeps_buffers_tied",
+)
+def unflatten_decomposed_running_mean():
+    return run_twice(running_mean, decomposed, unflatten)
+
+
+@program(
+    "export", "export_keeps_state_assignments", "strict_export_keeps_state_assignments"
+)
+def strict_export_of_table_that_follows_the_input():
+    def forward(self, x):
+        self.table = self.table.to(x.dtype)
+        self.calls += 1
+        return x + self.table[:3] * self.calls
+
+    def make():
+        table = torch.arange(32.0, dtype=torch.float64).view(8, 4)
+        return nn.Sequential(with_buffers(forward, table=table, calls=torch.zeros(())))
+
+    def step():
+        ep = export(make(), (X,), strict=True)
+        return [ep.module()(OTHER), ep.module()(X)], ep.graph_module
+
+    return step
+
+
+@program("export", "functional_programs_update_parameters")
+def decompose_clamped_parameter():
+    def forward(self, x):
+        with torch.no_grad():
+            self.gain.clamp_(max=1)
+        return x * self.gain
+
+    make = lambda: Function(forward, gain=nn.Parameter(torch.arange(4.0)))
+    return run_twice(make, decomposed)
+
+
+@program(
+    "export",
+    "decompose_mutated_shared_state",
+    "load_keeps_buffers_tied",
+    "state_in_containers_stays_state",
+)
+def decompose_and_load_tied_weights():
+    weight = nn.Parameter(large())
+    forward = lambda m, x: x * m.first[:3] + m.second[3:6] + m.offsets[0]
+    model = Function(forward, first=weight, second=weight, offsets=[torch.ones(4)])
+    return run_exported(model, lambda ep: saved_and_loaded(decomposed(ep)))
+
+
+@program("export", "dead_code_keeps_mutating_regions")
+def unflatten_no_grad_block():
+    def forward(self, x):
+        with torch.no_grad():
+            peak = self.peak.copy_(torch.maximum(self.peak, x.max()))
+        return x / peak
+
+    make = lambda: with_buffers(forward, peak=torch.ones(()))
+    return run_twice(make, lambda ep: ep, unflatten)

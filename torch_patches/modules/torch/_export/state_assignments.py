@@ -1,0 +1,120 @@
+"""Records in a traced graph what forward assigned to buffers and parameters.
+
+Each assignment becomes a call of :func:`assign` at the end of the graph, which
+``write_back_assignments_pass`` then turns into operators.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from torch._C._dynamo.guards import compute_overlapping_tensors
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+
+
+__all__ = ["AssignmentRecorder", "assign", "names_sharing", "state_tables", "storage"]
+
+Table = dict[str, Any]
+
+
+def storage(tensor: torch.Tensor) -> object:
+    """Equal for tensors that are views of one allocation."""
+    return tensor.untyped_storage() if torch._C._has_storage(tensor) else id(tensor)
+
+
+def state_tables(root: torch.nn.Module) -> Iterator[tuple[str, Table]]:
+    """The buffers and the parameters of each module, and the prefix of their names."""
+    for path, module in root.named_modules():
+        prefix = f"{path}.".removeprefix(".").removeprefix("_export_root.")
+        yield prefix, module._buffers
+        yield prefix, module._parameters
+
+
+def names_sharing(tensor: Any, others: Iterable[tuple[str, Any]]) -> list[str]:
+    """The names of those of ``others`` that a write to ``tensor`` would change."""
+    return [
+        name
+        for name, other in others
+        if isinstance(tensor, torch.Tensor)
+        and isinstance(other, torch.Tensor)
+        and storage(other) == storage(tensor)
+        and (other is tensor or compute_overlapping_tensors([tensor, other], False))
+    ]
+
+
+def assign(
+    name: str,
+    old: torch.Tensor | None,
+    new: torch.Tensor | None,
+    holders: list[str],
+    attributes: list[str],
+    changed_since_filled: bool = False,
+) -> None:
+    """Say that ``name`` began the call as ``old``, and ends it as ``new``.
+
+    ``holders`` are the buffers and parameters in the memory of ``old``. ``attributes``
+    are plain ones, through which some of the graph's reads of ``old`` may have come.
+    """
+    mode = get_proxy_mode()
+    if mode is None or not mode.pre_dispatch:
+        return
+
+    def proxy(tensor: torch.Tensor | None) -> torch.fx.Proxy | None:
+        if tensor is None:
+            return None
+        if get_proxy_slot(tensor, mode.tracer, None) is None:
+            tensor = tensor.detach()  # a constant, which this brings into the graph
+        return get_proxy_slot(tensor, mode.tracer).proxy
+
+    is_parameter = isinstance(old, torch.nn.Parameter)
+    facts = is_parameter, holders, attributes, changed_since_filled
+    args = name, proxy(old), proxy(new), *facts
+    mode.tracer.create_proxy("call_function", assign, args, {})
+
+
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+class AssignmentRecorder:
+    """Calls :func:`assign` when ``root`` returns, for each name that has changed."""
+
+    def __init__(self, root: torch.nn.Module) -> None:
+        self._tables = [
+            (p, table, dict(table.items())) for p, table in state_tables(root)
+        ]
+        self._first_values: dict[tuple[int, str], tuple[torch.Tensor, int]] = {}
+        self._hooks = [
+            root.register_forward_hook(self._record),
+            torch.nn.modules.module.register_module_buffer_registration_hook(
+                self._note_first_value
+            ),
+        ]
+
+    def remove(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+    def _note_first_value(self, module: torch.nn.Module, name: str, value: Any) -> None:
+        if isinstance(value, torch.Tensor) and module._buffers.get(name) is None:
+            self._first_values[id(module._buffers), name] = value, _version(value)
+
+    def _record(self, *_: object) -> None:
+        state = [
+            (prefix + name, tensor)
+            for prefix, _, before in self._tables
+            for name, tensor in before.items()
+        ]
+        for prefix, table, before in self._tables:
+            after = dict(table.items())
+            for name in before | after:
+                old, new = before.get(name), after.get(name)
+                if new is old:
+                    continue
+                first = self._first_values.get((id(table), name))
+                changed = (
+                    first is not None
+                    and new is not None
+                    and (new is not first[0] or _version(new) != first[1])
+                )
+                assign(prefix + name, old, new, names_sharing(old, state), [], changed)
