@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from torch_patches import commands
+from torch_patches.checker import command as check
 from torch_patches.errors import TorchPatchesError
 from torch_patches.foreign import MAX_BYTES
 from torch_patches.proof import command as prove
@@ -29,7 +30,7 @@ exit status: 0 on success, 1 on a finding such as a patch in conflict, 2 on an e
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="torch-patches",
-        description="Inspect and manage the patches that `import torch` applies.",
+        description="Check exported models, and manage the patches that `import torch` applies.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -57,6 +58,15 @@ def make_parser() -> argparse.ArgumentParser:
     )
     status.add_argument("--json", action="store_true", help="print JSON")
 
+    check.add_arguments(
+        command(
+            check.run,
+            "compare each program that a script exports with its eager model",
+            "It tries other values, other sizes and several calls, on stock torch "
+            "and with the series.",
+            name="check",
+        )
+    )
     bisect.add_arguments(
         command(
             bisect.run,
