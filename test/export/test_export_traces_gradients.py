@@ -1,0 +1,95 @@
+# Owner(s): ["oncall: export"]
+import io
+
+import torch
+from torch import nn
+from torch.export import Dim, export
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+class Model(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.energy = nn.Sequential(nn.Linear(3, 4), nn.Tanh())
+        self.calls = 0
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def forces(model, x):
+    x = x.detach().requires_grad_()
+    return -torch.autograd.grad(model.energy(x).sum(), x, create_graph=True)[0]
+
+
+def exported(model, **options):
+    shapes = ({0: Dim.DYNAMIC},)
+    return export(model, (torch.ones(4, 3),), dynamic_shapes=shapes, **options)
+
+
+X = torch.linspace(-1, 2, 15).view(5, 3)
+
+
+class TestExportTracesGradients(TestCase):
+    def assertMatches(self, ep, model):
+        result = ep.module()(X)
+        self.assertIs(type(result), torch.Tensor)
+        self.assertEqual(result, model(X))
+
+    def test_forces(self):
+        ep = exported(model := Model(forces))
+        torch.export.save(ep.run_decompositions({}), file := io.BytesIO())
+        self.assertMatches(torch.export.load(io.BytesIO(file.getvalue())), model)
+        with torch.inference_mode():
+            result = ep.module()(X)
+        self.assertEqual(result, model(X))
+
+    def test_func_grad(self):
+        model = Model(lambda _, x: torch.func.grad(lambda v: v.exp().sum())(x))
+        for strict in (False, True):
+            self.assertMatches(exported(model, strict=strict), model)
+
+    def test_loss_on_forces_trains_as_in_eager(self):
+        def function(model, x):
+            with torch.no_grad():
+                scale = model.energy(x).sum()
+            shift = model.energy(x).mean().detach()
+            return forces(model, x) * scale + shift
+
+        def gradients(module):
+            loss = module(X).square().sum()
+            return torch.autograd.grad(loss, list(module.parameters()))
+
+        model = Model(function)
+        self.assertEqual(gradients(exported(model).module()), gradients(model))
+
+    def test_gradient_without_a_graph_has_no_history(self):
+        def function(model, x):
+            return torch.autograd.grad(model.energy(x).sum(), model.energy[0].bias)[0]
+
+        ep = exported(model := Model(function))
+        self.assertMatches(ep, model)
+        self.assertFalse(ep.module()(X).requires_grad)
+
+    def test_first_attempt_leaves_no_mark(self):
+        def function(model, x):
+            model.calls += 1
+            try:
+                return forces(model, x) * model.calls
+            except RuntimeError:
+                return x
+
+        self.assertMatches(exported(model := Model(function)), model)
+
+    def test_gradient_that_is_visible_above_autograd_keeps_its_graph(self):
+        def function(model, x):
+            x = x.detach().requires_grad_()
+            return model.energy(torch.autograd.grad(x.sin().sum(), x)[0])
+
+        targets = [node.target for node in exported(Model(function)).graph.nodes]
+        self.assertIn(torch.ops.aten.linear.default, targets)
+
+
+if __name__ == "__main__":
+    run_tests()
