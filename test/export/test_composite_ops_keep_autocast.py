@@ -49,9 +49,10 @@ class TestCompositeOpsKeepAutocast(TestCase):
         def function(a, b):
             normalized = torch.nn.functional.layer_norm(a, (4,))
             outer = torch.einsum("ij,ij->ij", normalized, b)
-            return torch.nn.functional.linear(outer, b)
+            return torch.vstack([torch.nn.functional.linear(outer, b), b])
 
         kept = {aten.layer_norm.default, aten.einsum.default, aten.linear.default}
+        kept.add(aten.vstack.default)
         self.assertTrue(kept <= self.lowered(Autocast(function), {}))
         self.assertIn(aten.einsum.default, self.lowered(Autocast(product, False), {}))
 

@@ -34,7 +34,7 @@ class TestNegativeQuotientsRoundAsPython(TestCase):
         self.check(lambda n: n // 2 // -3 % 2 == 0)
 
     def test_truncation(self):
-        self.check(lambda n: math.trunc((n - 9) / 2) % 2 == 1)
+        self.check(lambda n: math.trunc((5 - n) / 4) >= -1)
 
     def test_positive_divisors_are_still_joined(self):
         a, b = sympy.symbols("a b", integer=True)

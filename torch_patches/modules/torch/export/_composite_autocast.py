@@ -13,10 +13,8 @@ import torch
 import torch.utils._pytree as pytree
 from torch._functorch._aot_autograd.functional_utils import from_fun
 from torch._guards import detect_fake_mode
-from torch._subclasses.functional_tensor import disable_functional_mode
-from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import _disable_current_modes, TorchDispatchMode
 
 
 __all__ = ["decompose_if_autocast"]
@@ -31,8 +29,10 @@ class _DtypeLog(TorchDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        tensors = (t for t in pytree.tree_iter(result) if isinstance(t, torch.Tensor))
-        self.calls.append((func, [tensor.dtype for tensor in tensors]))
+        # A cast that only does what type promotion would have done changes nothing.
+        if func.overloadpacket not in (torch.ops.aten.to, torch.ops.aten._to_copy):
+            tensors = filter(torch.is_tensor, pytree.tree_iter(result))
+            self.calls.append((func, [tensor.dtype for tensor in tensors]))
         return result
 
 
@@ -54,8 +54,8 @@ def _autocast_changes(composite: Callable[..., Any], args: Any, kwargs: Any) -> 
         return log.calls
 
     with (
-        disable_proxy_modes_tracing(),
-        disable_functional_mode(),
+        _disable_current_modes(),  # The tracer, and the log of an enclosing operator.
+        fake_mode,
         fake_mode.shape_env.ignore_fresh_unbacked_symbols(),
         torch.no_grad(),
     ):
