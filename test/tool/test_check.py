@@ -79,7 +79,8 @@ def test_sizes_and_inputs_are_capped():
 
 
 def test_a_size_is_lowered_if_the_graph_would_grow_too_large():
-    model = Model(lambda self, x: (x[:, None, None] * x[:, None] * x).sum())
+    body = lambda self, x: (x[:, None, None] * x[:, None] * x).sum() + self.table[0]
+    model = Model(body, table=nn.Buffer(torch.ones(1).expand(2**25), persistent=False))
     report = check(model, signal(4), dynamic_shapes=({0: Dim.AUTO},))
     assert report and "x.shape[0]=128" in report.inputs
 

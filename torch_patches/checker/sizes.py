@@ -11,7 +11,7 @@ from torch_patches.checker.calls import Call
 from torch_patches.checker.values import resized
 
 
-#: A size is lowered until no tensor of the graph outgrows this, or twice the example.
+#: A size is halved until no dynamic tensor outgrows this, or twice the example's.
 MAX_ELEMENTS = 2**23
 
 Sizes = dict[sympy.Symbol, int]
@@ -51,6 +51,8 @@ class DynamicSizes:
             tuple(s.node.expr if isinstance(s, torch.SymInt) else s for s in val.shape)
             for node in program.graph.nodes
             if isinstance(val := node.meta.get("val"), torch.Tensor)
+            and not val.is_nested
+            and any(isinstance(s, torch.SymInt) for s in val.shape)
         }
 
     def choices(self, max_size: int) -> Iterator[Sizes]:
