@@ -21,7 +21,9 @@ from torch_patches.shadow import write_shadow
 
 _SECONDS_PER_RUN = 1200
 # A handler on its trace logger makes torch serialize each graph that it compiles.
-_PYTEST_INI = "[pytest]\naddopts = -p no:cacheprovider -p no:logging\n"
+_PYTEST_INI = "[pytest]\naddopts = -p no:cacheprovider -p no:logging --tb=line\n"
+# torch makes millions of lasting objects, and Python spends a quarter of a run on them.
+_CONFTEST = "import gc\n\ngc.set_threshold(200_000)\n"
 _thread = threading.local()
 
 
@@ -44,6 +46,7 @@ def run_tests(
             (site / test).parent.mkdir(parents=True, exist_ok=True)
             (site / test).write_bytes(encode(read_test(test)))
         (site / "pytest.ini").write_text(_PYTEST_INI)
+        (site / "conftest.py").write_text(_CONFTEST)
         path = os.pathsep.join(filter(None, (str(site), os.environ.get("PYTHONPATH"))))
         variables = {"PYTHONPATH": path, "TORCH_PATCHES": "0", "PYTEST_ADDOPTS": ""}
         command = [sys.executable, "-m", "pytest", "-q"]
