@@ -19,6 +19,8 @@ from torch.utils._python_dispatch import _disable_current_modes, TorchDispatchMo
 
 __all__ = ["decompose_if_autocast"]
 
+aten = torch.ops.aten
+
 
 class _DtypeLog(TorchDispatchMode):
     def __init__(self) -> None:
@@ -29,10 +31,10 @@ class _DtypeLog(TorchDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
+        dtypes = [t.dtype for t in pytree.tree_iter(result) if torch.is_tensor(t)]
         # A cast that only does what type promotion would have done changes nothing.
-        if func.overloadpacket not in (torch.ops.aten.to, torch.ops.aten._to_copy):
-            tensors = filter(torch.is_tensor, pytree.tree_iter(result))
-            self.calls.append((func, [tensor.dtype for tensor in tensors]))
+        if dtypes and func.overloadpacket not in (aten.to, aten._to_copy):
+            self.calls.append((func, dtypes))
         return result
 
 

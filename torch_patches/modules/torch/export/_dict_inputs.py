@@ -48,11 +48,9 @@ def tensors_by_key(tree: Any, spec: pytree.TreeSpec) -> list[torch.Tensor]:
 
     That takes nothing but tensors, so other values may be added or left out.
     """
-    if isinstance(tree, torch.Tensor):
-        return [tree]
     node_type = pytree._get_node_type(tree)
     if node_type not in pytree.SUPPORTED_NODES:
-        return []
+        return [tree] if isinstance(tree, torch.Tensor) else []
     if node_type in _DICTS and spec.type in _DICTS:
         keys = _keys(spec)
         if list(tree) != keys:
