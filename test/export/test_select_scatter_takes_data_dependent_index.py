@@ -7,7 +7,7 @@ from torch.testing._internal.common_utils import run_tests, TestCase
 class SetColumn(torch.nn.Module):
     def forward(self, x, column, index):
         x = x.clone()
-        x[:, index.item()] = column
+        x.select(1, index.item()).copy_(column)
         return x
 
 
