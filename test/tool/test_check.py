@@ -157,6 +157,27 @@ def test_a_later_step_is_judged_by_itself(monkeypatch):
     assert report.cells["unflatten"].detail == "ZeroDivisionError: division by zero"
 
 
+def test_a_package_is_loaded_afresh_and_spared_sizes_that_guards_reject(monkeypatch):
+    def body(self, x):
+        self.calls.add_(1)
+        return x * self.calls if x.shape[0] % 2 else x
+
+    def load(path):
+        model = Model(body, calls=nn.Buffer(torch.zeros(1)))
+        return lambda x: model(x) if x.shape[0] % 2 else x + 1
+
+    monkeypatch.setattr("torch._inductor.aoti_compile_and_package", lambda *a, **k: "")
+    monkeypatch.setattr("torch._inductor.aoti_load_package", load)
+    model = Model(body, calls=nn.Buffer(torch.zeros(1)))
+    options = {"dynamic_shapes": ({0: Dim.AUTO},), "aoti": True}
+    monkeypatch.delenv("AOTI_RUNTIME_CHECK_INPUTS", raising=False)
+    report = check(model, signal(5), **options)
+    assert report and report.cells["aoti"].compared > 5
+    monkeypatch.setenv("AOTI_RUNTIME_CHECK_INPUTS", "1")
+    report = check(model, signal(5), **options)
+    assert report.wrong == ["aoti"] and "guards" in report.causes[0]
+
+
 def test_a_refused_export_fails_the_report():
     report = check(Model(lambda self, x: x if x.sum() > 0 else -x), signal(3))
     assert not report and not report.wrong

@@ -1,5 +1,7 @@
 """``torch_patches.check`` passes right programs, on inputs that are valid."""
 
+import warnings
+
 import pytest
 from test_check import check, Model, signal
 
@@ -102,6 +104,15 @@ def test_rounding_may_break_a_tie():
     program = torch.export.export(model, (x,)).module()
     assert not torch.equal(program(x)[0], model(x)[0])
     assert check(model, x)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_warning_is_no_refusal():
+    def body(self, x):
+        warnings.warn("old", stacklevel=1)
+        return x + 1
+
+    assert check(Model(body), signal(2))
 
 
 def test_under_autocast():

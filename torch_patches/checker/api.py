@@ -3,6 +3,7 @@
 import functools
 import os
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -81,7 +82,9 @@ def check(
     example = Trial("the example", [Call.of(args, kwargs)], given=True)
     start = Snapshot({"self": model, "args": args, "kwargs": kwargs})
     reference = Reference(model, start)
-    with generators_kept():
+    with generators_kept(), warnings.catch_warnings():
+        # A test suite may turn warnings into errors, which would read as refusals.
+        warnings.simplefilter("ignore")
         try:
             progress("export", report)
             expected = _run_example(reference, example)

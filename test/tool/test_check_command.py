@@ -1,0 +1,206 @@
+"""``torch-patches check``. Importing torch is slow, so few of the scripts do."""
+
+import argparse
+import json
+import subprocess
+import sys
+
+import pytest
+from toy import clean_variables, REPOSITORY
+
+from torch_patches.checker import command
+from torch_patches.checker.job import Job
+from torch_patches.checker.report import Cell, Report
+from torch_patches.checker.runs import run_script, ScriptRun
+from torch_patches.errors import TorchPatchesError
+from torch_patches.search.trials import Trials
+from torch_patches.series import load_series
+
+
+FIX, OTHER = "constants_follow_writes", "load_returns_leaf_tensors"
+RIGHT, REFUSED = Cell("right"), Cell("refused", "KeyError: 'w'")
+WRONG = Cell("WRONG", "on the example: output is 1, eager gives 2")
+GUARDED = Cell("right", declined={"n=1": "Guard failed"})
+
+
+class WholeSeries(Trials):
+    """Looks for no torch, which in this process may be the overlay."""
+
+    def __init__(self):
+        self.patches = load_series()
+
+
+@pytest.fixture(scope="module")
+def trials():
+    return WholeSeries()
+
+
+@pytest.fixture
+def run(trials, tmp_path, monkeypatch):
+    monkeypatch.setattr(command, "Trials", lambda: trials)
+    monkeypatch.setattr(command, "_build_overlay", lambda: None)
+    for name in ("TORCH_PATCHES_ONLY", "TORCH_PATCHES_SKIP"):
+        monkeypatch.delenv(name, raising=False)
+
+    def run(*options, text=""):
+        (tmp_path / "script.py").write_text(text)
+        parser = argparse.ArgumentParser()
+        command.add_arguments(parser)
+        return command.run(parser.parse_args([*options, str(tmp_path / "script.py")]))
+
+    return run
+
+
+@pytest.fixture
+def pretend(trials, monkeypatch):
+    """Replace the script by a function from the patches to the cell of unflatten."""
+
+    def pretend(cell_with, module=RIGHT, **outcome):
+        def run_script(job, variables, timeout, show):
+            everything = ",".join(patch.name for patch in trials.patches)
+            names = variables.get("TORCH_PATCHES_ONLY", everything).split(",")
+            cells = {"export": RIGHT, "module": module, "unflatten": cell_with(names)}
+            report = Report("M", cells, ["n=1"], causes=["forward changes self.n"])
+            return ScriptRun({"M at script.py:1": report}, **outcome)
+
+        monkeypatch.setattr(command, "run_script", run_script)
+
+    return pretend
+
+
+def test_the_example_is_wrong_on_stock_and_right_with_the_series():
+    script = REPOSITORY / "examples" / "limiter.py"
+    done = subprocess.run(
+        [sys.executable, "-m", "torch_patches", "check", "--no-search", "--json", script],
+        env=clean_variables(),
+        capture_output=True,
+        text=True,
+    )  # fmt: skip
+    assert done.returncode == 0, done.stderr
+    data = json.loads(done.stdout)
+    assert data["failures"] == {"stock": None, "series": None} and data["runs"] == 2
+    (program,) = data["programs"]
+    assert program["stock"]["cells"]["module"]["detail"].startswith("on other values")
+    assert program["mended"] == ["module", "decompose", "save_load", "unflatten"]
+    assert Report.from_dict(program["series"]).ok
+
+
+SCRIPT = """\
+import os, signal, sys
+assert "torch" not in sys.modules and __name__ == "__main__"
+from sibling import export, torch
+
+torch.save([(torch.ones(2),)], sys.argv[1])
+norm = torch.nn.InstanceNorm1d(1, track_running_stats=True)
+export(norm, (torch.randn(2, 1, 3),))
+assert norm.running_mean == 0
+for _ in range(2):
+    program = export(torch.nn.ReLU(), (torch.randn(2),))
+assert program.module()(-torch.ones(2)).tolist() == [0, 0]
+torch.export.load = lambda path: os.kill(os.getpid(), signal.SIGKILL)
+export(torch.nn.Tanh(), args=(torch.randn(2),))
+"""
+
+
+def test_a_script_runs_as_it_is_and_a_crash_is_laid_to_its_step(tmp_path):
+    (tmp_path / "sibling.py").write_text(
+        "import torch\nfrom torch.export import export"
+    )
+    (tmp_path / "my.py").write_text(SCRIPT)
+    inputs = str(tmp_path / "inputs.pt")
+    job = Job(str(tmp_path / "my.py"), [inputs], ["save_load"], 8, 1, inputs)
+    result = run_script(job, clean_variables(), 300, lambda status: None)
+    _, first, second, crashed = result.reports.values()
+    assert list(result.reports)[1:3] == ["ReLU at my.py:10", "ReLU at my.py:10 #2"]
+    assert first.ok and second.ok and "inputs[0]" in first.inputs
+    assert [c.verdict for c in crashed.cells.values()] == ["right", "right", "refused"]
+    assert "signal 9" in result.failure and "save_load of Tanh" in result.failure
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("print('hello')", "never called torch.export.export"),
+        ("print('hi'); {}['k']", r"(?s)raised KeyError: 'k' before it exported.*  hi"),
+        ("raise SystemExit(3)", "exited with 3 before"),
+        ("def", "raised SyntaxError"),
+    ],
+)
+def test_a_script_that_exports_nothing(run, text, message):
+    with pytest.raises(TorchPatchesError, match=message):
+        run(text=text)
+
+
+def test_a_script_that_hangs(run):
+    with pytest.raises(TorchPatchesError, match="no progress for 0.5 s"):
+        run("--timeout", "0.5", text="import time; time.sleep(600)")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [(["--inputs", "absent.pt"], "no file absent.pt"), (["--steps", "x"], "no step")],
+)
+def test_bad_options(run, options, message):
+    with pytest.raises(TorchPatchesError, match=message):
+        run(*options)
+
+
+@pytest.mark.parametrize("on_stock", [WRONG, REFUSED, GUARDED])
+def test_it_names_the_fewest_patches(run, pretend, capsys, on_stock):
+    pretend(lambda names: RIGHT if {FIX, OTHER} <= set(names) else on_stock)
+    assert run() == 0
+    out = capsys.readouterr().out
+    assert f"unflatten {on_stock.verdict} [1] right" in " ".join(out.split())
+    assert f"[1] {on_stock.explain()}" in out
+    (line,) = (
+        line for line in out.splitlines() if "torch-patches export mails" in line
+    )
+    assert set(line.partition("mails")[2].split()) == {FIX, OTHER}
+
+
+@pytest.mark.parametrize("with_series", [WRONG, REFUSED, GUARDED])
+def test_it_says_what_to_skip(run, pretend, capsys, with_series):
+    pretend(lambda names: with_series if FIX in names else RIGHT)
+    assert run() == 1
+    out = capsys.readouterr().out
+    assert "WORSE than stock" in out and f"TORCH_PATCHES_SKIP={FIX}\n" in out
+
+
+def test_a_step_may_gain_a_guard_that_module_has(run, pretend):
+    pretend(lambda names: GUARDED if FIX in names else RIGHT, module=GUARDED)
+    assert run() == 0
+
+
+@pytest.mark.parametrize(
+    ("cell", "status", "advice"),
+    [
+        (RIGHT, 0, "needs no patch"),
+        (REFUSED, 0, "No patch helps"),
+        (WRONG, 1, "likely cause: forward changes self.n"),
+    ],
+)
+def test_the_same_both_ways(run, pretend, capsys, cell, status, advice):
+    pretend(lambda names: cell)
+    assert run() == status
+    out = capsys.readouterr().out
+    assert advice in out and "The script ran 2 times." in out
+
+
+def test_a_difference_that_does_not_repeat_names_no_patch(run, pretend, capsys):
+    cells = iter([RIGHT, WRONG, WRONG])
+    pretend(lambda names: next(cells))
+    assert run("--json") == 0
+    (program,) = json.loads(capsys.readouterr().out)["programs"]
+    assert program["flaky"] and program["needs"] == []
+
+
+def test_a_script_that_fails_after_its_export(run, pretend, capsys):
+    pretend(lambda names: RIGHT, failure="raised OSError: full", output="last words")
+    assert run() == 2
+    out, err = capsys.readouterr()
+    assert "unflatten" in out and "raised OSError: full" in err and "last words" in err
+
+
+def test_the_command_does_not_import_torch():
+    code = "import sys, torch_patches.checker.command; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
