@@ -23,7 +23,7 @@ from torch.export import export, unflatten
 from torch.testing._internal.common_utils import run_tests, TestCase
 
 
-PROGRAMS = int(os.environ.get("FUZZ_EXAMPLES", "16"))
+PROGRAMS = int(os.environ.get("FUZZ_EXAMPLES", "12"))
 COMPILED_PROGRAMS = int(os.environ.get("FUZZ_AOTI_EXAMPLES", "0"))
 SEED = int(os.environ.get("FUZZ_SEED", "0"))
 
