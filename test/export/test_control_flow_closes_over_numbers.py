@@ -57,17 +57,23 @@ class TestControlFlowClosesOverNumbers(TestCase):
         program = self.exported(fill, 3).module()
         self.assertEqual(program(X, torch.tensor(5)), torch.ones(5))
 
-    def test_loops(self):
+    def test_float_in_nested_loops(self):
         def loops(x, amount):
             x = map_rows(lambda row: branch(row, amount), x)
-            x, _ = scan(lambda s, row: (s + row * amount, s + 1), torch.zeros(3), x)
             step = torch.zeros(())
             return torch.while_loop(
                 lambda i, v: i < amount, lambda i, v: (i + 1, v + 1), (step, x)
             )[1]
 
         program = self.exported(loops, 0.5).module()
-        self.assertEqual(program(X, torch.tensor(2.5)), X.sum(0) * 2.5**2 + 3)
+        self.assertEqual(program(X, torch.tensor(2.5)), X * 2.5 + 3)
+
+    def test_scan(self):
+        def total(x, amount):
+            return scan(lambda s, row: (s + row * amount, s + 1), torch.zeros(3), x)[0]
+
+        program = self.exported(total, 2).module()
+        self.assertEqual(program(X, torch.tensor(7)), X.sum(0) * 7)
 
 
 if __name__ == "__main__":

@@ -52,10 +52,7 @@ class TestControlFlowReadsAliasedInputs(TestCase):
 
     def test_write_to_an_alias_is_refused(self):
         def write(x):
-            def branch(a, b):
-                return a.add_(1) + b
-
-            return torch.cond(x.sum() > 0, branch, branch, (x, x[0]))
+            return map_rows(lambda row: row.add_(1) + x.sum(0), x)
 
         with self.assertRaisesRegex(Exception, "mutation|aliasing"), torch.no_grad():
             self.decomposed(write)

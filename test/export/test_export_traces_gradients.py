@@ -50,6 +50,20 @@ class TestExportTracesGradients(TestCase):
         for strict in (False, True):
             self.assertMatches(exported(model, strict=strict), model)
 
+    def test_attention_survives_decomposition(self):
+        def function(_, x):
+            heads = x[None, None].detach().requires_grad_()
+            mixed = nn.functional.scaled_dot_product_attention(heads, heads, heads)
+            return torch.autograd.grad(mixed.sum(), heads)[0]
+
+        model = Model(function)
+        self.assertMatches(export(model, (-X,)).run_decompositions(), model)
+
+    def test_export_under_no_grad(self):
+        model = Model(torch.enable_grad()(forces))
+        with torch.no_grad():
+            self.assertMatches(export(model, (-X,)).run_decompositions({}), model)
+
     def test_loss_on_forces_trains_as_in_eager(self):
         def function(model, x):
             with torch.no_grad():

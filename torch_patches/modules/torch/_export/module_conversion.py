@@ -75,6 +75,8 @@ def skips_dynamo_conversion(
     with tx.fake_mode:
         for path, parameter in module.named_parameters():
             if _changes(convert, parameter):
+                if not torch._dynamo.config.graph_break_on_nn_param_ctor:
+                    return False  # Dynamo is then allowed to trace the new parameter
                 owner, _, key = path.rpartition(".")
                 prefix = re.sub(r"\._modules\['(\w+)'\]", r".\1", args[0].source.name)
                 path = f"{prefix}.{path}".removeprefix("L['self'].")
@@ -89,7 +91,9 @@ def _changes(convert: Callable[..., Any], tensor: torch.Tensor) -> bool:
         disable_proxy_modes_tracing(),
         torch.inference_mode(False),
     ):
-        stand_in = torch.empty_like(tensor)
+        stand_in = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+        if tensor.layout is torch.strided:  # for to(memory_format=...)
+            stand_in = stand_in.new_empty_strided(tensor.shape, tensor.stride())
         return convert(stand_in) is not stand_in or stand_in._version != 0
 
 
