@@ -13,9 +13,14 @@ class Accumulator(torch.nn.Module):
         return self.total.add_(x) * 2
 
 
-def sharing(*persistent):
+class Reader(Accumulator):
+    def forward(self, x):
+        return x - self.total
+
+
+def sharing(first, second):
     total = torch.zeros(3)
-    return torch.nn.Sequential(*(Accumulator(total, flag) for flag in persistent))
+    return torch.nn.Sequential(Reader(total, first), Accumulator(total, second))
 
 
 class TestUnflattenKeepsBuffersTied(TestCase):

@@ -15,6 +15,15 @@ class Stateful(torch.nn.Module):
         return self.step(self, x)
 
 
+class Outer(torch.nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.inner = Stateful(step)
+
+    def forward(self, x):
+        return self.inner(x)
+
+
 def three_calls(module):
     x = torch.tensor([[0.5, 1.25], [2.75, -4.5]])
     return [module(x * call) for call in (1, 2, 3)], dict(module.named_buffers())
@@ -22,11 +31,8 @@ def three_calls(module):
 
 class TestUnflattenWritesStateAfterReads(TestCase):
     def check(self, step):
-        def model():
-            return torch.nn.Sequential(Stateful(step))
-
-        ep = export(model(), (torch.ones(2, 2),)).run_decompositions({})
-        self.assertEqual(three_calls(unflatten(ep)), three_calls(model()))
+        ep = export(Outer(step), (torch.ones(2, 2),)).run_decompositions({})
+        self.assertEqual(three_calls(unflatten(ep)), three_calls(Outer(step)))
 
     def test_old_value_is_read_after_the_new_one_is_computed(self):
         def step(m, x):
