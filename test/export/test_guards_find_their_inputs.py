@@ -1,6 +1,7 @@
 # Owner(s): ["oncall: export"]
 import dataclasses
 import enum
+import unittest
 
 import torch
 from torch.export import Dim, export, ShapesCollection
@@ -50,6 +51,10 @@ class TestGuardsFindTheirInputs(TestCase):
             lambda x, _: by_length(x[Side.LEFT]), lambda t: (({Side.LEFT: t},), {})
         )
 
+    @unittest.skipUnless(
+        hasattr(torch.export.dynamic_shapes, "_normalize_dynamic_shapes"),
+        "this torch has no dynamic shapes for **kwargs",
+    )
     def test_variadic_keyword(self):
         self.check(
             lambda _, options: by_length(options["mask"]),

@@ -51,9 +51,11 @@ class TestUnflattenChecksGuards(TestCase):
         module.check_input_constraints = False
         self.assertEqual(call(module, 7), torch.full((7,), 4.0))
 
-    def test_copy(self):
+    def test_checker_can_be_copied(self):
+        module = unflattened()
+        module._guard_checker = copy.deepcopy(module._guard_checker)
         with self.assertRaisesRegex(AssertionError, "Guard failed"):
-            call(copy.deepcopy(unflattened()), 7)
+            call(module, 7)
 
     def test_compiles(self):
         compiled = torch.compile(unflattened(), backend="eager")

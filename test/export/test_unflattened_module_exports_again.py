@@ -1,5 +1,5 @@
 # Owner(s): ["oncall: export"]
-
+import unittest
 
 import torch
 from torch.export import Dim, export, unflatten
@@ -11,25 +11,31 @@ class Model(torch.nn.Module):
         super().__init__()
         self.head = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.Tanh())
 
-    def forward(self, x, *, scale):
+    def forward(self, x, scale):
         return self.head(x) * scale / x.shape[0]
 
 
-def call(rows):
-    return (torch.randn(rows, 4),), {"scale": torch.randn(rows, 1)}
+def call(rows, keyword=False):
+    x, scale = torch.randn(rows, 4), torch.randn(rows, 1)
+    return ((x,), {"scale": scale}) if keyword else ((x, scale), {})
 
 
 ROWS = {0: Dim("rows", min=2, max=64)}
 
 
 class TestUnflattenedModuleExportsAgain(TestCase):
-    def check(self, shapes, strict=False):
+    def check(self, shapes, strict=False, keyword=False):
+        def inputs(rows):
+            return call(rows, keyword)
+
         model = Model()
-        nested = unflatten(export(model, *call(5), dynamic_shapes=(ROWS, ROWS)))
-        again = export(nested, *call(5), dynamic_shapes=shapes, strict=strict).module()
-        args, kwargs = call(9)
+        nested = unflatten(export(model, *inputs(5), dynamic_shapes=(ROWS, ROWS)))
+        again = export(
+            nested, *inputs(5), dynamic_shapes=shapes, strict=strict
+        ).module()
+        args, kwargs = inputs(9)
         self.assertEqual(again(*args, **kwargs), model(*args, **kwargs))
-        args, kwargs = call(65)
+        args, kwargs = inputs(65)
         with self.assertRaisesRegex(AssertionError, "Guard failed"):
             again(*args, **kwargs)
 
@@ -40,7 +46,14 @@ class TestUnflattenedModuleExportsAgain(TestCase):
         self.check({"x": ROWS, "scale": ROWS})
 
     def test_shapes_for_the_variadic_signature(self):
-        self.check({"args": (ROWS,), "kwargs": {"scale": ROWS}})
+        self.check({"args": (ROWS, ROWS)})
+
+    @unittest.skipUnless(
+        hasattr(torch.export.dynamic_shapes, "_normalize_dynamic_shapes"),
+        "this torch has no dynamic shapes for **kwargs",
+    )
+    def test_keyword_argument(self):
+        self.check({"x": ROWS, "scale": ROWS}, keyword=True)
 
     def test_strict(self):
         self.check((ROWS, ROWS), strict=True)

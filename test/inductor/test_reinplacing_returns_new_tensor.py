@@ -48,6 +48,14 @@ class TestReinplacingReturnsNewTensor(TestCase):
     def test_clone_of_it(self):
         self.check(torch.clone)
 
+    def test_input_that_is_overwritten_afterwards(self):
+        def function(x, index, row):
+            y = aten.index_put(x, [index], row)
+            x.copy_(torch.full((3, 2), 5.0))
+            return (y,)
+
+        self.assertEqual(reinplaced(function)(*inputs()), function(*inputs()))
+
     def test_update_is_still_done_in_place(self):
         def cache_update(x, index, row):
             y = aten.index_put(x, [index], row)
