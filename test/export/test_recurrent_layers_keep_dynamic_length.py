@@ -41,10 +41,13 @@ class TestRecurrentLayersKeepDynamicLength(TestCase):
             return torch.randn(time, batch, 3), state
 
         model = nn.LSTM(3, 4, num_layers=2, proj_size=2)
+        # Views of one buffer, as with cuDNN
+        flat = nn.utils.parameters_to_vector(model.parameters()).detach()
+        nn.utils.vector_to_parameters(flat, model.parameters())
         shapes = {0: TIME, 1: BATCH}, ({1: BATCH}, {1: BATCH})
         ep = export(model, inputs(5, 2), dynamic_shapes=shapes)
         self.check(ep.module(), model, *inputs(9, 3))
-        decomposed = saved_and_loaded(ep.run_decompositions())
+        decomposed = ep.run_decompositions()
         self.assertEqual(scans(decomposed.graph), 2)
         self.check(decomposed.module(), model, *inputs(9, 3))
 
@@ -59,7 +62,8 @@ class TestRecurrentLayersKeepDynamicLength(TestCase):
 
         model, x = Model(), torch.randn(5, 3)
         ep = export(model, (x,), dynamic_shapes=({0: TIME},), strict=True)
-        self.check(ep.run_decompositions().module(), model, torch.randn(8, 3))
+        loaded = saved_and_loaded(ep.run_decompositions())
+        self.check(loaded.module(), model, torch.randn(8, 3))
 
     def test_static_length_is_unrolled(self):
         x = torch.randn(2, 2, 3)
