@@ -1,5 +1,7 @@
 """Ordinary calls of exported programs, near the patches for guards, dicts and outputs."""
 
+import math
+
 from parity_programs import (
     Function,
     OTHER,
@@ -91,7 +93,7 @@ def decompose_arithmetic_on_a_derived_size():
     def forward(self, x):
         rows = x.shape[0]
         pooled = x.view(-1, 3, 4).mean(1)
-        return pooled * rows**2 + 2 ** (rows // 3 // 2) + int(rows / 2)
+        return pooled * rows**2 + 2 ** (rows // 3 // 2) + math.trunc(rows / 2)
 
     def step():
         shapes = ({0: 3 * Dim("n", min=1, max=8)},)
