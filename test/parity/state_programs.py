@@ -12,6 +12,8 @@ from parity_programs import (
 
 import torch
 from torch import nn
+from torch._functorch.aot_autograd import aot_export_module
+from torch._inductor.compile_fx import _unlift_graph
 from torch.export import export, unflatten
 
 
@@ -118,3 +120,16 @@ def unflatten_no_grad_block():
 
     make = lambda: with_buffers(forward, peak=torch.ones(()))
     return run_twice(make, lambda ep: ep, unflatten)
+
+
+@program("export", "aoti_updates_parameters")
+def unlift_batch_norm_for_aot_inductor():
+    def step():
+        model = Function(lambda m, x: (m.norm(x),), norm=nn.BatchNorm1d(4))
+        with torch.no_grad():
+            gm = _unlift_graph(
+                model, *aot_export_module(model, (X,), trace_joint=False)
+            )
+        return [gm.code, sorted(gm.meta["mutated_named_buffers"])], gm
+
+    return step
