@@ -50,7 +50,7 @@ def skips_conversion(module: Module, key: str, convert: Callable[..., Any]) -> b
 
 
 def skips_dynamo_conversion(
-    tx: Any, method: object, args: Sequence[Any], kwargs: dict[str, Any]
+    tx: Any, method: Any, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> bool:
     """Whether a method call in Dynamo is a conversion that changes nothing."""
     if method not in _CONVERSIONS or args[0].source is None:
