@@ -95,7 +95,7 @@ def _places(
     A submodule whose call signature is preserved cannot hand a new value to its caller,
     so it stores its own, if nothing after it could tell.
     """
-    places = defaultdict(list)
+    places: dict[Node, list[Assignment]] = defaultdict(list)
     later: list[Node] = []
     for node in reversed(graph.nodes):
         later.append(node)
@@ -183,7 +183,8 @@ def write_back_assignments_pass(
         )
 
     stacks = (node.meta.get("nn_module_stack") for node in graph.nodes)
-    root = list(next(filter(None, stacks), {}).items())[:1]
+    first_stack: dict[str, Any] = next(filter(None, stacks), {})
+    root = list(first_stack.items())[:1]
     for call in calls:
         graph.erase_node(call)
     output = graph.output_node()
