@@ -4,6 +4,7 @@ The models here are wrong on any torch, with or without the series: each keeps s
 that no program can, or acts otherwise on purpose while it is exported.
 """
 
+import functools
 import itertools
 import json
 import random
@@ -212,6 +213,19 @@ def test_the_model_its_arguments_and_the_generators_are_left_as_they_were():
     torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
     assert model.norm.weight.data_ptr() == address and torch.equal(x, signal(4, 3))
     assert (torch.get_rng_state().tolist(), random.getstate()) == generators
+
+
+def test_what_a_hook_collects_and_numpy_generators_are_put_back():
+    numpy = pytest.importorskip("numpy")
+    new, old = numpy.random.default_rng, numpy.random.RandomState
+    body = lambda self, x: x * self.new.random() * self.old.random()
+    model, seen = Model(body, new=new(0), old=old(0)), []
+    hook = functools.partial(lambda seen, *call: seen.append(1), seen)
+    model.register_forward_hook(hook)
+    assert fault(check(model, signal(3), max_inputs=0)).startswith("on call 2")
+    assert seen == []
+    assert model.new.random() == new(0).random()
+    assert model.old.random() == old(0).random()
 
 
 @pytest.mark.parametrize(

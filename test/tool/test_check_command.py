@@ -42,11 +42,12 @@ def run(trials, tmp_path, monkeypatch):
     for name in ("TORCH_PATCHES_ONLY", "TORCH_PATCHES_SKIP"):
         monkeypatch.delenv(name, raising=False)
 
-    def run(*options, text=""):
+    def run(*options, text="", arguments=()):
         (tmp_path / "script.py").write_text(text)
         parser = argparse.ArgumentParser()
         command.add_arguments(parser)
-        return command.run(parser.parse_args([*options, str(tmp_path / "script.py")]))
+        monkeypatch.chdir(tmp_path)
+        return command.run(parser.parse_args([*options, "script.py", *arguments]))
 
     return run
 
@@ -131,6 +132,12 @@ def test_a_script_that_exports_nothing(run, text, message):
         run(text=text)
 
 
+def test_a_script_gets_its_own_options_and_an_absolute_file(run):
+    text = "import os, sys; sys.exit(f'{os.path.isabs(__file__)} {sys.argv[1:]}')"
+    with pytest.raises(TorchPatchesError, match=r"True \['--max', '3', '--json'\]"):
+        run(text=text, arguments=["--max", "3", "--json"])
+
+
 def test_a_script_that_hangs(run):
     with pytest.raises(TorchPatchesError, match="no progress for 0.5 s"):
         run("--timeout", "0.5", text="import time; time.sleep(600)")
@@ -149,13 +156,14 @@ def test_bad_options(run, options, message):
 def test_it_names_the_fewest_patches(run, pretend, capsys, on_stock):
     pretend(lambda names: RIGHT if {FIX, OTHER} <= set(names) else on_stock)
     assert run() == 0
-    out = capsys.readouterr().out
+    out, err = capsys.readouterr()
     assert f"unflatten {on_stock.verdict} [1] right" in " ".join(out.split())
     assert f"[1] {on_stock.explain()}" in out
     (line,) = (
         line for line in out.splitlines() if "torch-patches export mails" in line
     )
     assert set(line.partition("mails")[2].split()) == {FIX, OTHER}
+    assert "If it writes files, run it again." in err
 
 
 @pytest.mark.parametrize("with_series", [WRONG, REFUSED, GUARDED])
@@ -186,12 +194,37 @@ def test_the_same_both_ways(run, pretend, capsys, cell, status, advice):
     assert advice in out and "The script ran 2 times." in out
 
 
-def test_a_difference_that_does_not_repeat_names_no_patch(run, pretend, capsys):
-    cells = iter([RIGHT, WRONG, WRONG])
-    pretend(lambda names: next(cells))
-    assert run("--json") == 0
+@pytest.mark.parametrize("later", [RIGHT, WRONG])
+@pytest.mark.parametrize(("stock", "series"), [(WRONG, RIGHT), (RIGHT, WRONG)])
+def test_a_difference_that_does_not_repeat_names_no_patch(
+    run, pretend, capsys, stock, series, later
+):
+    cells = iter([stock, series])
+    pretend(lambda names: next(cells, later))
+    assert run("--json") == (series is WRONG)
     (program,) = json.loads(capsys.readouterr().out)["programs"]
-    assert program["flaky"] and program["needs"] == []
+    assert program["flaky"] and program["needs"] == program["skip"] == []
+
+
+def test_the_series_runs_last_so_that_its_files_stay(run, pretend):
+    patched = []
+    pretend(lambda names: patched.append(FIX in names) or RIGHT)
+    assert run() == 0 and patched == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("second", "advice"),
+    [
+        (ScriptRun(), "exported nothing in its second run"),
+        (ScriptRun(failure="exited with 1"), "bisect -- python script.py 'a b'"),
+    ],
+)
+def test_a_script_that_exports_only_on_stock(run, monkeypatch, capsys, second, advice):
+    runs = iter([ScriptRun({"M": Report("M", {"export": RIGHT})}), second])
+    monkeypatch.setattr(command, "run_script", lambda *arguments: next(runs))
+    assert run(arguments=["a b"]) == 2
+    out, err = capsys.readouterr()
+    assert "not reached" in out and advice in err
 
 
 def test_a_script_that_fails_after_its_export(run, pretend, capsys):

@@ -3,6 +3,7 @@
 It reads a job from the folder that it is given, and appends events to a file there.
 """
 
+import atexit
 import collections
 import functools
 import importlib.util
@@ -150,18 +151,23 @@ def main(folder: Path) -> None:
             callback(sys.modules[name])
         else:
             sys.meta_path.insert(0, AfterImport(name, callback))
-    sys.argv = [job.script, *job.arguments]
+    if job.only:
+        # This runs after the script's own handlers. Taking torch apart takes seconds.
+        atexit.register(os._exit, 0)
+    # As in Python, __file__ is absolute.
+    script = os.path.abspath(job.script)
+    sys.argv = [script, *job.arguments]
     if not getattr(sys.flags, "safe_path", False):
-        sys.path[0] = os.path.dirname(os.path.realpath(job.script))
+        sys.path[0] = os.path.dirname(os.path.realpath(script))
     try:
-        runpy.run_path(job.script, run_name="__main__")
+        runpy.run_path(script, run_name="__main__")
     except Exception as error:
         interceptor.emit(
             raised=first_line(error), by_export=error is interceptor.refusal
         )
         # Leave out the frames of this runner, as `python SCRIPT` has none.
         frames = error.__traceback__
-        while frames and frames.tb_frame.f_code.co_filename != job.script:
+        while frames and frames.tb_frame.f_code.co_filename != script:
             frames = frames.tb_next
         traceback.print_exception(type(error), error, frames)
         sys.exit(1)

@@ -4,6 +4,7 @@ import argparse
 import functools
 import json
 import os
+import shlex
 import sys
 import textwrap
 from dataclasses import replace
@@ -28,8 +29,8 @@ from torch_patches.settings import Settings
 
 
 _EPILOG = """\
-Options go before SCRIPT. The script, with its side effects, runs twice: with the series
-and on stock torch. If they differ, it runs about 8 more times for each patch found, as
+Options go before SCRIPT. The script, with its side effects, runs twice: on stock torch,
+then with the series. If they differ, it runs about 9 more times for each patch found, as
 far as its export. Exit status: 1 if a step with the series is WRONG, or refused where
 stock is right; 2 if the script or the check fails; else 0."""
 
@@ -37,6 +38,8 @@ stock is right; 2 if the script or the check fails; else 0."""
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] SCRIPT [ARGS]"
     parser.epilog = _EPILOG
+    # Or the script's own `--max` would be an ambiguous option of ours.
+    parser.allow_abbrev = False
     add = parser.add_argument
     add("script", metavar="SCRIPT", help="a Python file that calls torch.export.export")
     arguments = add(
@@ -126,11 +129,12 @@ def run(arguments: argparse.Namespace) -> int:
     ):
         runner = Runner(trials, arguments.timeout, bar)
         _build_overlay()
-        series = runner.run(job, "series", dict(os.environ))
-        # Only a script that raised may get further on stock torch.
-        if not series.reports and (series.errors or series.hung or not series.failure):
-            raise TorchPatchesError(_nothing_checked(job.script, series))
+        # Stock goes first, so that what the script saves in the end is the series'.
         stock = runner.run(job, "stock", trials.environment([]))
+        # Only a script that raised may get further with the series.
+        if not (stock.reports or stock.errors) and (stock.hung or not stock.failure):
+            raise TorchPatchesError(_nothing_checked(job.script, stock))
+        series = runner.run(job, "series", dict(os.environ))
         if not series.reports and not stock.reports:
             raise TorchPatchesError(_nothing_checked(job.script, series))
         findings = [
@@ -140,7 +144,8 @@ def run(arguments: argparse.Namespace) -> int:
         differing = [f for f in findings if f.mended or f.broken]
         if differing and trials.patches and not arguments.no_search:
             runner.search(job, differing)
-    unfinished = series.errors or (series.failure and not series.by_export)
+    failed = series.failure and not series.by_export
+    unfinished = failed or series.errors or not series.reports
     status = 1 if any(f.fails for f in findings) else 2 if unfinished else 0
     runs = {"stock": stock, "series": series}
     if arguments.json:
@@ -155,7 +160,13 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         print(*map(finding_text, findings), sep="\n\n", end="\n\n")
         print(f"The script ran {runner.count} times.", flush=True)
-    for message in _troubles(job.script, stock, series):
+    messages = _troubles(job, stock, series)
+    if runner.count > len(runs):
+        messages.append(
+            f"the search cut {job.script} short, with other patches. "
+            "If it writes files, run it again."
+        )
+    for message in messages:
         print(f"torch-patches: {message}", file=sys.stderr)
     return status
 
@@ -193,8 +204,8 @@ def _nothing_checked(script: str, run: ScriptRun) -> str:
     return f"{script} never called torch.export.export, so there is nothing to check."
 
 
-def _troubles(script: str, stock: ScriptRun, series: ScriptRun) -> list[str]:
-    messages = _unchecked(series)
+def _troubles(job: Job, stock: ScriptRun, series: ScriptRun) -> list[str]:
+    script, messages = job.script, _unchecked(series)
     messages += [f"on stock torch, {m}" for m in _unchecked(stock) if m not in messages]
     if stock.failure and stock.failure != series.failure:
         messages.append(f"on stock torch, {script} {stock.failure}")
@@ -203,9 +214,13 @@ def _troubles(script: str, stock: ScriptRun, series: ScriptRun) -> list[str]:
         output = "" if series.by_export else _output(series)
         messages.append(f"{side}, {script} {series.failure}{output}")
         if not stock.failure and not series.by_export:
-            messages.append(
-                f"to find the patch: torch-patches bisect -- python {script}"
-            )
+            command = shlex.join(["python", script, *job.arguments])
+            messages.append(f"to find the patch: torch-patches bisect -- {command}")
+    elif not (series.reports or series.errors):
+        messages.append(
+            f"{script} exported nothing in its second run, so the series was not "
+            "checked. Does it reuse a file from the first?"
+        )
     return messages
 
 

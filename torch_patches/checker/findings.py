@@ -53,12 +53,15 @@ class Finding:
 
         everything = [patch.name for patch in patches]
         if (self.mended and not mends(everything)) or (
-            self.broken and not breaks(everything)
+            self.broken and (not breaks(everything) or breaks([]))
         ):
             self.flaky = True
             return
         if self.mended:
             self.needs = fewest(patches, mends)
+            # A search ends there too if stock's fault does not repeat.
+            if self.needs == everything[:1] and mends([]):
+                self.needs, self.flaky = [], True
         if self.broken:
             self.skip = [group[-1] for group in culprits(patches, breaks)]
 

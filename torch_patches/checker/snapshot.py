@@ -5,6 +5,7 @@ leaves, and its closures would go on using the original.
 """
 
 import functools
+import pickle
 import random
 import sys
 import types
@@ -180,6 +181,8 @@ class Snapshot:
                 yield from self._record_variables(value, depth - 1)
         elif isinstance(value, types.MethodType):
             yield path, value.__self__, depth
+        elif isinstance(value, functools.partial):
+            yield path, (value.func, *value.args, *value.keywords.values()), depth
         elif opaque := _opaque_state(value):
             self._values.append((path, opaque))
         elif depth and _is_plain_object(value):
@@ -257,6 +260,12 @@ def _opaque_state(value: Any) -> _Value | None:
     if numpy and type(value) is numpy.ndarray and value.flags.writeable:
         write = functools.partial(numpy.copyto, value)
         return _Value(value.copy, write, lambda a, b: a.tobytes() == b.tobytes())
+    if numpy and isinstance(value, numpy.random.RandomState):
+        return _Value(value.get_state, value.set_state, _same_pickle)
+    if numpy and isinstance(value, numpy.random.Generator):
+        bits = value.bit_generator
+        write = functools.partial(setattr, bits, "state")
+        return _Value(lambda: bits.state, write, _same_pickle)
     return None
 
 
@@ -279,6 +288,10 @@ def _child(path: str, key: Any, is_object: bool) -> str:
 
 def _same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, _SCALARS) and a == b)
+
+
+def _same_pickle(a: Any, b: Any) -> bool:
+    return pickle.dumps(a) == pickle.dumps(b)
 
 
 def _place(tensor: torch.Tensor) -> tuple[Any, ...]:
