@@ -21,7 +21,8 @@ _FILE_COUNT = re.compile(
     r"^ (\d+) files? changed(?:, (\d+) insertions?\(\+\))?(?:, (\d+) deletions?\(-\))?$",
     re.M,
 )
-_SUMMARY = re.compile(r"^---\n( .*\n)*? \d+ files? changed", re.M)
+# Notes may stand between the line that ends the message and the summary.
+_SUMMARY = re.compile(r"^---\n((?!---$|diff -).*\n)*? \d+ files? changed", re.M)
 _CUT_SUMMARY = re.compile(r"^---(?:\n .*)*\n?\Z", re.M)
 _SEPARATOR = re.compile(r"^---\n+(?=diff -)", re.M)
 _HEADER_LINE = re.compile(r"(--- |\+\+\+ )\S|-- ?$|@@ -\d+(,\d+)? \+\d+(,\d+)? @@")

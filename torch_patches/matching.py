@@ -48,6 +48,10 @@ class Mismatch(Exception):
         return best + 1, "".join(self.lines[best : best + size])
 
 
+class Ambiguous(Mismatch):
+    """A hunk matches in several places."""
+
+
 def occurrences(block: list[str], lines: list[str]) -> list[int]:
     if not block:
         return list(range(len(lines) + 1))
@@ -93,9 +97,10 @@ def _locate(path: str, number: int, hunk: Hunk, lines: list[str], by_line: bool)
     found = occurrences(before, lines)
     if by_line and (stated := hunk.old_start - bool(before)) in found:
         found = [stated]
-    if len(found) != 1:
-        reason = f"matches in {len(found)} places" if found else "does not match"
-        raise Mismatch(path, reason, number, before, lines)
+    if len(found) > 1:
+        raise Ambiguous(path, f"matches in {len(found)} places", number, before, lines)
+    if not found:
+        raise Mismatch(path, "does not match", number, before, lines)
     # With context on one side only, an addition still matches after it is made.
     after = hunk.after
     if len(after) > len(before):

@@ -1,5 +1,7 @@
 """Three-way merge, for a user's change to a file that the series changes too."""
 
+from itertools import groupby
+
 from torch_patches.differ import find_edits
 from torch_patches.diffs import split_lines
 from torch_patches.matching import Mismatch, Read
@@ -17,7 +19,11 @@ def merge_texts(
 def merge(
     path: str, base: str | None, ours: str | None, theirs: str | None
 ) -> str | None:
-    """Edits may touch, but not share a line or add lines at the same place."""
+    """Edits may not share a line or add lines at the same place.
+
+    They may touch if one keeps its indentation. Otherwise a line could land in a
+    block that the other edit opens.
+    """
     if ours in (base, theirs):
         return theirs
     if theirs == base:
@@ -30,12 +36,22 @@ def merge(
         for new in map(split_lines, (ours, theirs))
         for edit in find_edits(old, new)
     }
-    merged, previous = [], (-1, 0)
+    merged, previous, reshaped_until = [], (-1, 0), -1
     for start, stop, text in sorted(edits):
-        if start < previous[1] or (start, stop) == previous:
+        reshapes = _indents(old[start:stop]) != _indents(split_lines(text))
+        if (
+            start < previous[1]
+            or (start, stop) == previous
+            or (reshapes and start == reshaped_until)
+        ):
             raise Mismatch(
                 path, f"is changed by another patch too, at line {start + 1}"
             )
         merged += [*old[previous[1] : start], text]
-        previous = start, stop
+        previous, reshaped_until = (start, stop), stop if reshapes else -1
     return "".join(merged + old[previous[1] :])
+
+
+def _indents(lines: list[str]) -> list[int]:
+    widths = (len(line) - len(line.lstrip()) for line in lines if line.strip())
+    return [width for width, _ in groupby(widths)]

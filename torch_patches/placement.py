@@ -1,5 +1,6 @@
 """Find where somebody else's patch goes, on a torch that has the series."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ from torch_patches.errors import TorchPatchesError
 from torch_patches.foreign import ForeignPatch
 from torch_patches.installed import InstalledTorch
 from torch_patches.matching import (
+    Ambiguous,
     apply_diff,
     is_at_stated_lines,
     Mismatch,
@@ -29,7 +31,28 @@ class Placement:
 def place(
     foreign: ForeignPatch, patches: Sequence[Patch], torch: InstalledTorch
 ) -> Placement:
-    settings = Settings.from_environment()._replace(enabled=True)
+    """On the user's selection of the series, or else on all of it."""
+    chosen, known = Settings.from_environment(), {patch.name for patch in patches}
+    # An image's variables may name patches that are yet to be added.
+    settings = Settings(
+        only=tuple(name for name in chosen.only if name in known),
+        skip=tuple(name for name in chosen.skip if name in known),
+    )
+    try:
+        return _place(foreign, patches, torch, settings)
+    except TorchPatchesError:
+        if settings != Settings():
+            with contextlib.suppress(TorchPatchesError):
+                return _place(foreign, patches, torch, Settings())
+        raise
+
+
+def _place(
+    foreign: ForeignPatch,
+    patches: Sequence[Patch],
+    torch: InstalledTorch,
+    settings: Settings,
+) -> Placement:
     current = layered(make_plan(patches, torch, settings).files, torch.read)
     base, changed = _choose_base(foreign, torch.read, current)
     try:
@@ -52,17 +75,21 @@ def _choose_base(
 ) -> tuple[Read, Texts]:
     """Line numbers tell which it was written against. Failing that, it is stock."""
     fitting = []
+    mismatches: list[Mismatch] = []
     for base in (stock, current):
         try:
             changed, is_exact = _apply(foreign, base)
-        except Mismatch as error:
-            mismatch = error
+        except Mismatch as mismatch:
+            mismatches.append(mismatch)
         else:
             if is_exact:
                 return base, changed
-            fitting.append((base, changed))
+            # The series may have changed the very copy that was meant.
+            if not any(isinstance(mismatch, Ambiguous) for mismatch in mismatches):
+                fitting.append((base, changed))
     if not fitting:
-        raise TorchPatchesError(_why_it_does_not_fit(foreign, mismatch, stock, current))
+        why = _why_it_does_not_fit(foreign, mismatches[-1], stock, current)
+        raise TorchPatchesError(why)
     return fitting[0]
 
 

@@ -13,6 +13,7 @@ from toy import (
 )
 
 from torch_patches.differ import make_diff
+from torch_patches.matching import Mismatch
 from torch_patches.merge import merge
 
 
@@ -114,3 +115,44 @@ def test_edits_of_different_lines_merge(edits):
         )
 
     assert merge("f", text(), text(True), text(False)) == text(True, False)
+
+
+def test_a_shifted_repeat_does_not_go_to_the_copy_that_the_series_left(env):
+    halve = "def halve(x):\n    result = x + 2\n    return result\n"
+    twice = OPS.replace(halve.replace("+", "//"), halve)
+    install_torch(env.site, changes={"torch/ops.py": twice})
+    diff = "--- a/torch/ops.py\n+++ b/torch/ops.py\n@@ -6,2 +6,2 @@\n     result = x + 2\n-    return result\n+    return result + 1\n"
+    assert "matches in 2 places" in add(env, diff).stderr
+
+
+def test_a_line_is_not_merged_into_a_block_that_the_series_made():
+    base = "if a:\n    f()\ng()\n"
+    mine = "if a:\n    f()\n    mine()\ng()\n"
+    with pytest.raises(Mismatch):
+        merge("f", base, "if a:\n    f(1)\nelse:\n    f(2)\ng()\n", mine)
+    assert merge("f", base, base.replace("f()", "f(1)"), mine) == mine.replace(
+        "f()", "f(1)"
+    )
+
+
+@pytest.mark.parametrize("variable", ["TORCH_PATCHES_ONLY", "TORCH_PATCHES_SKIP"])
+def test_the_selection_may_name_the_patch_that_is_being_added(env, variable):
+    diff = make_diff("torch/ops.py", OPS, PLUS_ONE)
+    assert add(env, diff, **{variable: "mine"}).returncode == 0
+
+
+def test_a_diff_of_the_whole_series_is_taken_under_any_selection(env):
+    diff = make_diff("torch/ops.py", DOUBLED, DOUBLED.replace("x * 2", "x * 3"), 1)
+    assert add(env, diff, TORCH_PATCHES_SKIP="fix_double").returncode == 0
+    assert env.python(DOUBLE).stdout == "15\n"
+
+
+def test_a_commit_with_notes_is_not_taken_for_an_empty_one(env):
+    fork = git_repository(env.root / "fork", torch_files())
+    for files in ({LAYERS: "WIDTH = 8\nDEPTH = 1\n"}, {"torch/new.py": "X = 1\n"}):
+        write_files(fork, files)
+        git(fork, "add", "--all")
+        git(fork, "commit", "-qm", "Change")
+    git(fork, "notes", "add", "-m", "v2: shorter")
+    done = add(env, git(fork, "format-patch", "--notes", "--stdout", "-2"))
+    assert done.stdout == f"Added mine, which changes {LAYERS}, torch/new.py.\n"
