@@ -35,7 +35,8 @@ def torch_spec() -> ModuleSpec | None:
     if spec is None or spec.origin is None or not spec.submodule_search_locations:
         return None
     # Compile workers get their parent's overlay on PYTHONPATH.
-    if is_overlay(os.path.dirname(os.path.dirname(spec.origin))):
+    if is_overlay(site := os.path.dirname(os.path.dirname(spec.origin))):
+        hold(site)
         return None
     spec.loader = OverlayLoader(spec.origin, settings)
     return spec
@@ -49,6 +50,7 @@ class OverlayLoader(SourceFileLoader):
     """
 
     has_run = False
+    children_lack_hook = False
 
     def __init__(self, path: str, settings: Settings) -> None:
         super().__init__("torch", path)
@@ -80,6 +82,9 @@ def _folder_to_import(stock_folder: str, settings: Settings) -> str:
 
 def _adopt(overlay_folder: str) -> None:
     hold(overlay_folder)
+    if OverlayLoader.children_lack_hook:
+        # Compile workers and multiprocessing's children are given sys.path.
+        sys.path.insert(0, overlay_folder)
     if "coverage" in sys.modules:
         # It leaves out an entry of sys.path that lies under a pyvenv.cfg.
         sys.path.append(os.path.join(overlay_folder, ""))

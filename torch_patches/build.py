@@ -20,7 +20,7 @@ from torch_patches.plan import make_plan, Plan
 from torch_patches.series import load_series
 from torch_patches.settings import Settings
 from torch_patches.shadow import compile_bytecode, write_shadow
-from torch_patches.upkeep.in_use import unused
+from torch_patches.upkeep.in_use import check_unused, IN_USE
 from torch_patches.upkeep.obsolete import is_obsolete, origins
 
 
@@ -29,11 +29,8 @@ _LOCK_SECONDS = 300
 
 
 def build_overlay(torch: InstalledTorch, settings: Settings) -> Overlay:
-    if os.path.exists(os.path.join(torch.folder, "CMakeLists.txt")):
-        raise TorchPatchesError(
-            f"{torch.folder} is a PyTorch checkout. Patch it with "
-            "`torch-patches export` and `git am` instead."
-        )
+    if reason := overlay.why_never_overlaid(torch):
+        raise TorchPatchesError(reason)
     name = overlay.overlay_name(torch, settings)
     plan = make_plan(load_series(), torch, settings)
     failures = []
@@ -64,6 +61,10 @@ def _build_in(root: Path, name: str, torch: InstalledTorch, plan: Plan) -> Overl
             _write_overlay(partial, torch, plan)
             # Running programs may import from a stale one until the last moment.
             if os.path.lexists(folder):
+                if not locations.exposure(str(folder), torch.folder):
+                    # Their locks go on to guard the new one.
+                    with contextlib.suppress(OSError):
+                        (folder / IN_USE).replace(partial / IN_USE)
                 folder.rename(old)
             partial.rename(folder)
         finally:
@@ -80,8 +81,8 @@ def _prune(root: Path) -> None:
         # One that is in use, or another user's, can wait for a later build.
         with contextlib.suppress(OSError):
             if _OVERLAY_NAME.fullmatch(folder.name) and is_obsolete(folder):
-                with unused(str(folder)):
-                    _remove(folder)
+                check_unused(str(folder))
+                _remove(folder)
 
 
 def _make_private_root(root: Path, torch: InstalledTorch) -> None:
@@ -110,6 +111,8 @@ def _write_overlay(target: Path, torch: InstalledTorch, plan: Plan) -> None:
         os.utime(target / path, (sealed_at, sealed_at))
     # By this file, coverage.py and pytest know that a folder is not the user's code.
     (target / "pyvenv.cfg").touch(0o644)
+    (target / IN_USE).touch()
+    (target / IN_USE).chmod(0o644)
     bytecode = [compile_bytecode(target, p) for p in written if p.endswith(".py")]
     manifest = {
         "shortfall": plan.shortfall(torch.version),

@@ -70,7 +70,9 @@ def exposure(folder: str, torch_folder: str) -> str | None:
             # In a sticky parent such as /tmp, others cannot replace our entries.
             guarded = status.st_mode & stat.S_ISVTX and path != folder
             by_group = status.st_mode & stat.S_IWGRP and not (
-                _group_can_change(torch_folder, status.st_gid) and not _has_acl(path)
+                _group_can_change(torch_folder, status.st_gid)
+                and _shares_writers(path, torch_folder)
+                and not _has_acl(path)
             )
             if (by_group or status.st_mode & stat.S_IWOTH) and not guarded:
                 return f"other users can write to {path}"
@@ -95,6 +97,17 @@ def _group_can_change(folder: str, group: int) -> bool:
         if folder == os.path.dirname(folder):
             return True
         folder = os.path.dirname(folder)
+
+
+def _shares_writers(path: str, torch_folder: str) -> bool:
+    """A group may reach a shared volume, and not a container's or a read-only torch."""
+    if os.path.realpath(torch_folder).startswith(os.path.join(path, "")):
+        return True
+    here, there = (
+        (os.stat(folder).st_dev, os.statvfs(folder).f_flag & os.ST_RDONLY)
+        for folder in (path, torch_folder)
+    )
+    return here == there
 
 
 def _has_acl(path: str) -> bool:

@@ -18,6 +18,7 @@ from torch_patches.settings import Settings
 
 
 MANIFEST = ".torch-patches-overlay"
+SEALED_AT = 946_684_800  # the time of all files in the first release's overlays
 
 Stamp = tuple[int, int, int]  # size, modification time, CRC
 
@@ -29,6 +30,15 @@ class Overlay(NamedTuple):
 
 def is_overlay(folder: str) -> bool:
     return os.path.isfile(os.path.join(folder, MANIFEST))
+
+
+def why_never_overlaid(torch: InstalledTorch) -> str | None:
+    if not os.path.exists(os.path.join(torch.folder, "CMakeLists.txt")):
+        return None
+    return (
+        f"{torch.folder} is a PyTorch checkout. Patch it with "
+        "`torch-patches export` and `git am` instead."
+    )
 
 
 def environment_tag() -> str:
@@ -94,7 +104,7 @@ def _is_intact(folder: str, manifest: dict[str, Any], torch: InstalledTorch) -> 
         and all(
             (
                 os.stat(f"{folder}/{path}").st_mtime == manifest["sealed_at"]
-                and folder_time(f"{torch.site}/{path}") == stock_time
+                and _has_time(f"{torch.site}/{path}", stock_time)
             )
             or _has_its_links(folder, path, torch, {*patched, *manifest["folders"]})
             for path, stock_time in manifest["folders"].items()
@@ -116,6 +126,11 @@ def _has_its_links(
 def folder_time(path: str) -> int | None:
     """Changes when a file is added, which then needs a link."""
     return os.stat(path).st_mtime_ns if os.path.isdir(path) else None
+
+
+def _has_time(folder: str, recorded: int | None) -> bool:
+    # An image's layers keep whole seconds only.
+    return folder_time(folder) in (recorded, recorded and recorded // 10**9 * 10**9)
 
 
 def stamp(path: str) -> Stamp | None:

@@ -12,7 +12,7 @@ from torch_patches import locations, user_folders
 from torch_patches.hook import TorchFinder
 from torch_patches.installed import format_release, InstalledTorch
 from torch_patches.matching import Mismatch
-from torch_patches.overlay import Overlay
+from torch_patches.overlay import Overlay, why_never_overlaid
 from torch_patches.plan import Outcome, Plan
 
 
@@ -40,6 +40,9 @@ def set_up_problems(
     """Why ``import torch`` would lack patches that fit."""
     yield from user_folders.problems()
     if not plan.files:
+        return
+    if reason := why_never_overlaid(torch):
+        yield reason
         return
     if TorchFinder not in sys.meta_path:
         yield (
@@ -85,7 +88,7 @@ def _conflict_data(mismatch: Mismatch) -> dict[str, Any]:
 
 def status_text(data: dict[str, Any]) -> str:
     lines = [f"torch {data['torch']['version']} in {data['torch']['path']}"]
-    lines += data["problems"]
+    lines += data.get("problems", [])
     lines.append("")
     for patch in data["patches"]:
         notes = [

@@ -17,9 +17,18 @@ def folders() -> list[str]:
     own = locations.user_patch_folder()
     if os.environ.get("TORCH_PATCHES_USER_DIR"):
         return [own]
-    layers = filter(None, map(_SITE_PACKAGES.fullmatch, reversed(sys.path)))
-    found = [os.path.join(layer[1], "etc", "torch-patches") for layer in layers]
+    found = [os.path.join(prefix, "etc", "torch-patches") for prefix in _layers()][::-1]
     return list({os.path.realpath(folder): folder for folder in (*found, own)}.values())
+
+
+def _layers() -> Iterator[str]:
+    """The prefixes that may lend this one torch or this package, highest first."""
+    for site in filter(None, map(_SITE_PACKAGES.fullmatch, map(str, sys.path))):
+        has = [os.path.exists(f"{site[0]}/{n}") for n in ("torch", "torch_patches.pth")]
+        if any(has):
+            yield site[1]
+        if all(has):
+            return
 
 
 def patch_files() -> list[tuple[str, str]]:

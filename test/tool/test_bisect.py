@@ -96,6 +96,14 @@ def test_a_users_patch_keeps_the_lines_that_it_rests_on(env, tmp_path):
     assert env.command("add", tmp_path / "mine.diff").returncode == 0
     done = bisect(env, "import torch; assert torch.double(5) == 15")
     assert "passes with mine (requires fix_double" in done.stdout
+    only = done.stdout.partition("TORCH_PATCHES_ONLY=")[2].split()[0]
+    assert env.states(TORCH_PATCHES_ONLY=only)["mine"] == "applied"
+
+
+def test_no_patch_is_blamed_where_no_overlay_can_be_built(env):
+    (env.root / "tmp").chmod(0o777)
+    done = bisect(env, "import torch")
+    assert done.returncode == 2 and "Set TMPDIR" in done.stderr
 
 
 @pytest.mark.parametrize(("status", "word"), [(0, "passes"), (3, "fails")])

@@ -75,3 +75,16 @@ def test_activate_is_still_a_module(env):
         "assert torch_patches.activate.ensure_overlay is ensure_overlay"
     )
     assert env.python(code).returncode == 0
+
+
+def test_active_is_empty_on_a_torch_that_is_too_old(env):
+    install_torch(env.site, "2.10.0")
+    assert env.python(f"import torch; {ACTIVE}").stdout == "\n"
+    assert "too old" in env.python(REQUIRE).stderr.splitlines()[-1]
+
+
+def test_activate_reaches_children_that_get_sys_path(unhooked):
+    """As Inductor's compile workers do."""
+    child = f"subprocess.run([sys.executable, '-c', {PROBE!r}], env={{'PYTHONPATH': os.pathsep.join(sys.path)}})"
+    code = f"{ACTIVATE}; import os, subprocess, sys, torch; {child}"
+    assert unhooked.python(code).stdout == PATCHED

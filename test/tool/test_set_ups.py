@@ -178,3 +178,82 @@ def test_overlays_of_a_replaced_torch_go_unless_in_use(env):
         running.communicate()
     assert env.python(TORCH_PATCHES_ONLY="fix_negate").returncode == 0
     assert current.exists() and not in_use.exists()
+
+
+def test_an_overlay_that_was_rebuilt_under_a_program_is_still_in_use(env):
+    code = "import time, torch; print(torch.__path__[0], flush=True); time.sleep(99)"
+    running = env.start("-c", code)
+    try:
+        in_use = Path(running.stdout.readline().strip())
+        write_files(env.site, {"torch/late.py": ""})
+        assert env.overlay() == in_use and (in_use / "late.py").exists()
+        write_files(env.package, {"upgraded.py": "X = 1\n"})
+        assert env.overlay() != in_use and in_use.exists()
+    finally:
+        running.kill()
+        running.communicate()
+
+
+def test_a_worker_holds_the_overlay_that_it_was_given(env):
+    in_use = env.overlay()
+    code = "import time, torch; print(flush=True); time.sleep(99)"
+    running = env.start("-c", code, PYTHONPATH=in_use.parent)
+    try:
+        running.stdout.readline()
+        write_files(env.package, {"upgraded.py": "X = 1\n"})
+        assert env.overlay() != in_use and in_use.exists()
+    finally:
+        running.kill()
+        running.communicate()
+
+
+def test_an_environment_with_its_own_torch_and_package_takes_no_others_patches(env):
+    other = env.root / "other"
+    site = other / env.site.relative_to(env.prefix)
+    install_torch(site)
+    write_files(
+        other, {"etc/torch-patches/0001-wider.patch": f"Subject: W\n\n---\n{WIDER}"}
+    )
+    (env.site / "system.pth").write_text(f"{site}\n")
+    done = env.python(WIDTH)
+    assert (done.stdout, done.stderr) == ("1\n", "")
+
+
+def test_no_pth_file_and_no_dependencies_is_only_a_warning(env):
+    files = {"torch/__init__.py": STOCK["torch/__init__.py"] + AUTOLOAD}
+    install_torch(env.site, changes=files)
+    for name in ("torch_patches.pth", "unidiff"):
+        (env.site / name).unlink()
+    done = env.python()
+    assert done.returncode == 0 and "unidiff" in done.stderr
+
+
+def test_sys_path_may_hold_path_objects(env):
+    code = f"import pathlib, sys; sys.path.append(pathlib.Path('src')); {PROBE}"
+    assert env.python(code).stdout == PATCHED
+
+
+def test_status_fails_on_a_pytorch_checkout(env):
+    write_files(env.site, {"torch/CMakeLists.txt": ""})
+    is_told(env, "is a PyTorch checkout")
+
+
+def test_a_group_is_not_trusted_on_another_volume():
+    if os.stat("/dev/shm").st_dev == os.stat("/tmp").st_dev:
+        pytest.skip("needs two file systems")
+    with (
+        tempfile.TemporaryDirectory(dir="/tmp") as torch,
+        tempfile.TemporaryDirectory(dir="/dev/shm") as volume,
+    ):
+        os.chmod(torch, 0o775)
+        assert not exposure(volume, torch)
+        os.chmod(volume, 0o775)
+        assert exposure(volume, torch)
+
+
+def test_an_image_layer_that_drops_fractions_of_seconds_is_checked_as_fast(env):
+    env.overlay()
+    for path in (env.site / "torch", *(env.site / "torch").rglob("*")):
+        os.utime(path, (int(path.stat().st_mtime),) * 2)
+    code = f"import torch_patches.overlay as o; o._has_its_links = None; import torch_patches.build as b; b.build_overlay = None; {PROBE}"
+    assert env.python(code).stdout == PATCHED

@@ -4,6 +4,7 @@ import functools
 import sys
 
 from torch_patches import hook
+from torch_patches.activate import OverlayLoader
 from torch_patches.errors import TorchPatchesError
 
 
@@ -16,4 +17,5 @@ def activate() -> None:
             "torch is already imported, so activate() cannot change it. Call "
             "torch_patches.activate() first, before anything that imports torch."
         )
+    OverlayLoader.children_lack_hook = hook.TorchFinder not in sys.meta_path
     hook.install()

@@ -25,8 +25,10 @@ def notice() -> None:
     try:
         if not _lacks_patches(folder, settings):
             return
-    except TorchPatchesError as error:
+    except (TorchPatchesError, OSError) as error:
         cause = str(error)
+    except ImportError as error:
+        cause = f"{error}. Install torch-patches again, with its dependencies."
     else:
         cause = (
             "torch was imported without the import hook, so it lacks the patches. Python "

@@ -22,7 +22,10 @@ def active() -> list[str]:
     """
     if "torch" not in sys.modules:
         return []
-    torch = _imported_torch()
+    try:
+        torch = _imported_torch()
+    except TorchPatchesError:  # too old for any patch
+        return []
     manifest = json.loads(torch.read(MANIFEST) or "{}")
     if "patches" in manifest:
         return manifest["patches"]

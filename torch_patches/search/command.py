@@ -118,9 +118,12 @@ def _bisect(judge: Judge, patches: Sequence[Patch], repeats: int) -> int:
     if with_series:
         found = fewest(patches, judge.passes)
         confirm(whole(patches, found), [])
+        # Only the search knows what a user's patch rests on.
+        is_users = any(patch.user_file for patch in patches if patch.name in found)
+        named = whole(patches, found) if is_users else found
         print(f"It fails on stock torch, and passes with {_listed(found, patches)}.")
-        print(f"  to apply no others: TORCH_PATCHES_ONLY={','.join(found)}")
-        print(f"  to take to a fork:  {export_line(found)}")
+        print(f"  to apply no others: TORCH_PATCHES_ONLY={','.join(named)}")
+        print(f"  to take to a fork:  {export_line(named)}")
     else:
         groups = culprits(patches, judge.fails)
         skipped = [group[-1] for group in groups]

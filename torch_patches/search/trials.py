@@ -7,10 +7,11 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
 
-from torch_patches import user_folders
+from torch_patches import locations, user_folders
 from torch_patches.errors import TorchPatchesError
 from torch_patches.hook import TorchFinder
 from torch_patches.installed import InstalledTorch
+from torch_patches.overlay import why_never_overlaid
 from torch_patches.patch import Patch
 from torch_patches.plan import fit, make_plan, Outcome
 from torch_patches.series import load_series, with_requirements
@@ -31,6 +32,10 @@ class Trials:
             )
         for problem in user_folders.problems():
             raise TorchPatchesError(problem)
+        # Without an overlay every run with a patch fails, and the first gets the blame.
+        if reason := why_never_overlaid(torch):
+            raise TorchPatchesError(reason)
+        self._torch = torch
         outcomes = make_plan(load_series(), torch, settings).outcomes
         applied = [outcome for outcome in outcomes if outcome.state == "applied"]
         self.patches = [
@@ -40,6 +45,10 @@ class Trials:
 
     def __enter__(self) -> "Trials":
         self._overlays = tempfile.TemporaryDirectory(prefix="torch-patches-trials-")
+        folder = os.path.realpath(self._overlays.name)
+        if reason := locations.exposure(folder, self._torch.folder):
+            self._overlays.cleanup()
+            raise TorchPatchesError(f"{reason}. Set TMPDIR to a private folder.")
         # By default SIGTERM, as from a CI job's time limit, would skip the clean-up.
         self._on_sigterm = signal.signal(signal.SIGTERM, lambda n, _: sys.exit(128 + n))
         return self

@@ -1,10 +1,10 @@
 """Mark an overlay as in use, for our own pruning and for cleaners of temporary files."""
 
 import contextlib
+import functools
 import os
 import sys
 import time
-from collections.abc import Iterator
 
 from torch_patches import locations
 from torch_patches.overlay import MANIFEST
@@ -13,28 +13,27 @@ from torch_patches.overlay import MANIFEST
 if sys.platform != "win32":
     import fcntl
 
+# A file is locked too, since NFS keeps a folder's lock from other machines.
+IN_USE = ".in-use"
 _DAY = 24 * 60 * 60
 
 
+@functools.cache
 def hold(folder: str) -> None:
     """Lock an overlay until this process ends. systemd-tmpfiles skips locked folders."""
     # Neither step is needed to run, and some file systems allow neither.
-    with contextlib.suppress(OSError):
-        _lock(os.open(folder, os.O_RDONLY), exclusive=False)
+    for path in (folder, os.path.join(folder, IN_USE)):
+        with contextlib.suppress(OSError):
+            _lock(os.open(path, os.O_RDONLY), exclusive=False)
     with contextlib.suppress(OSError):
         if os.path.dirname(folder) == locations.temporary_root():
             _renew_times(folder)
 
 
-@contextlib.contextmanager
-def unused(folder: str) -> Iterator[None]:
+def check_unused(folder: str) -> None:
     """Raises OSError if a process holds the overlay, or if that cannot be known."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        _lock(descriptor, exclusive=True)
-        yield
-    finally:
-        os.close(descriptor)
+    with open(os.path.join(folder, IN_USE), "r+b") as file:
+        _lock(file.fileno(), exclusive=True)
 
 
 def _lock(descriptor: int, exclusive: bool) -> None:
