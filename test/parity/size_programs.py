@@ -28,6 +28,7 @@ def strict_export_of_static_index_list():
     "export",
     "slice_assignment_follows_tensor_bounds",
     "select_scatter_takes_data_dependent_index",
+    "decompose_returned_data_dependent_view",
 )
 def decompose_assignments():
     def forward(self, x):
@@ -35,6 +36,6 @@ def decompose_assignments():
         y[torch.tensor(1) :, :2] = 0.5
         y[-1] = x[0]
         y[:, 2] = x[:, 0]
-        return y[: (x[:, 0] > 0).sum()]
+        return y[1:], x[: (x[:, 0] > 0).sum()]
 
     return run_exported(Function(forward), lambda ep: ep.run_decompositions())
