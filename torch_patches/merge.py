@@ -31,13 +31,15 @@ def merge(
     if base is None or ours is None or theirs is None:
         raise Mismatch(path, "is made or removed by another patch")
     old = split_lines(base)
-    edits = {
-        (edit.old.start, edit.old.stop, "".join(new[edit.new.start : edit.new.stop]))
-        for new in map(split_lines, (ours, theirs))
-        for edit in find_edits(old, new)
-    }
+    # By result, since one insertion can be found on either side of a blank line.
+    edits = {}
+    for new in map(split_lines, (theirs, ours)):
+        for edit in find_edits(old, new):
+            start, stop = edit.old.start, edit.old.stop
+            text = "".join(new[edit.new.start : edit.new.stop])
+            edits["".join([*old[:start], text, *old[stop:]])] = start, stop, text
     merged, previous, reshaped_until = [], (-1, 0), -1
-    for start, stop, text in sorted(edits):
+    for start, stop, text in sorted(edits.values()):
         reshapes = _indents(old[start:stop]) != _indents(split_lines(text))
         if (
             start < previous[1]

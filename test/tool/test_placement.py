@@ -147,6 +147,13 @@ def test_a_diff_of_the_whole_series_is_taken_under_any_selection(env):
     assert env.python(DOUBLE).stdout == "15\n"
 
 
+def test_an_insertion_that_both_make_is_made_once():
+    base = "a\nb\n\nc\nd\ne\nf\n"
+    mine = base.replace("c\n", "new\n\nc\n")
+    ours = mine.replace("a\n", "A\n").replace("f\n", "F\n")
+    assert merge("f", base, ours, mine) == ours
+
+
 def test_a_commit_with_notes_is_not_taken_for_an_empty_one(env):
     fork = git_repository(env.root / "fork", torch_files())
     for files in ({LAYERS: "WIDTH = 8\nDEPTH = 1\n"}, {"torch/new.py": "X = 1\n"}):
