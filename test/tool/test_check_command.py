@@ -4,6 +4,7 @@ import argparse
 import json
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 from toy import clean_variables, REPOSITORY
@@ -28,6 +29,7 @@ class WholeSeries(Trials):
 
     def __init__(self):
         self.patches = load_series()
+        self._torch = SimpleNamespace(folder=str(REPOSITORY))
 
 
 @pytest.fixture(scope="module")
