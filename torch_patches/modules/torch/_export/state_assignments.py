@@ -56,7 +56,8 @@ def assign(
     are plain ones, through which some of the graph's reads of ``old`` may have come.
     """
     mode = get_proxy_mode()
-    if mode is None or not mode.pre_dispatch:
+    functional = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FUNCTIONAL)
+    if mode is None or functional is not None:
         return
 
     def proxy(tensor: torch.Tensor | None) -> torch.fx.Proxy | None:
