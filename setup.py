@@ -21,6 +21,7 @@ class BuildWithHook(build_py):
         if self.editable_mode:
             # An editable wheel takes nothing from build_lib.
             root = Path(self.get_finalized_command("install").install_lib)
+            shutil.copy("_torch_patches_autoload.py", root)
         else:
             root = Path(self.build_lib)
             for area in ("export", "fx", "inductor"):

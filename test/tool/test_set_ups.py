@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import shutil
 import tempfile
 import time
 import venv
@@ -14,6 +15,7 @@ from toy import (
     NEGATED,
     PATCHED,
     PROBE,
+    REPOSITORY,
     STOCK,
     write_files,
 )
@@ -56,6 +58,23 @@ def test_no_pth_file_is_read(env):
     has_them = {"TORCH_PATCHES": "strict", "TORCH_PATCHES_SKIP": "add_quadruple"}
     assert env.python(**has_them).stdout == PATCHED
     assert env.command("status", **has_them).returncode == 0
+
+
+def test_the_entry_point_acts_only_in_a_whole_installation(env):
+    shutil.copy(REPOSITORY / "_torch_patches_autoload.py", env.site)
+    code = "import _torch_patches_autoload; _torch_patches_autoload.run()\n"
+    install_torch(env.site, changes={"torch/__init__.py": code})
+
+    def errors():
+        done = env.run("-S", "-c", "import torch", PYTHONPATH=env.site)
+        assert done.returncode == 0
+        return done.stderr
+
+    assert "torch_patches.activate()" in errors()
+    for part in (env.site / "torch_patches.pth", env.package):
+        part.rename(env.root / "aside")
+        assert errors() == ""
+        (env.root / "aside").rename(part)
 
 
 def test_a_missing_user_folder(env):
