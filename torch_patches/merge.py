@@ -1,9 +1,10 @@
 """Three-way merge, for a user's change to a file that the series changes too."""
 
+from dataclasses import replace
 from itertools import groupby
 
 from torch_patches.differ import find_edits
-from torch_patches.diffs import split_lines
+from torch_patches.diffs import FileDiff, Hunk, split_lines
 from torch_patches.matching import Mismatch, Read
 
 
@@ -52,6 +53,31 @@ def merge(
         merged += [*old[previous[1] : start], text]
         previous, reshaped_until = (start, stop), stop if reshapes else -1
     return "".join(merged + old[previous[1] :])
+
+
+def with_stock_context(diff: FileDiff, read_stock: Read) -> FileDiff:
+    """Drop a hunk's context on a side where it has lines that stock torch lacks.
+
+    Those came from the series, whose lines may have changed since.
+    """
+    stock = set(split_lines(read_stock(diff.path) or ""))
+
+    def trimmed(hunk: Hunk) -> Hunk:
+        edits = [n for n, line in enumerate(hunk.lines) if line[0] != " "]
+        if not edits:
+            return hunk
+        start, stop = edits[0], edits[-1] + 1
+        above, below = (
+            side if all(line[1:] in stock for line in side) else ()
+            for side in (hunk.lines[:start], hunk.lines[stop:])
+        )
+        short = Hunk((*above, *hunk.lines[start:stop], *below))
+        # A mere addition may have followed on the dropped lines, and one line is no anchor.
+        is_anchored = len(short.before) > len(above + below)
+        has_enough = sum(bool(line.strip()) for line in short.before) >= 2
+        return short if is_anchored and has_enough else hunk
+
+    return replace(diff, hunks=tuple(map(trimmed, diff.hunks)))
 
 
 def _indents(lines: list[str]) -> list[int]:

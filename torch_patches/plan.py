@@ -10,7 +10,7 @@ from typing import Literal, Protocol
 from torch_patches.errors import TorchPatchesError
 from torch_patches.installed import Release
 from torch_patches.matching import apply_diffs, Mismatch, Read, undo_diffs
-from torch_patches.merge import merge_texts
+from torch_patches.merge import merge_texts, with_stock_context
 from torch_patches.patch import Patch
 from torch_patches.series import check_names, with_requirements
 from torch_patches.settings import Settings
@@ -135,13 +135,18 @@ def first_clash(changed: Texts, base: Read, outcomes: Sequence[Outcome]) -> str:
 
 
 def _merge_in(conflict: Outcome, earlier: list[Outcome], read_stock: Read) -> Outcome:
-    """Merge a user's patch that was made when the series had fewer patches."""
+    """Merge a user's patch that was made on an earlier form of the series."""
     patch, reads = conflict.patch, stages(earlier, read_stock)
-    for count in reversed(range(len(earlier))):
-        if not any(diff.path in earlier[count].after for diff in patch.diffs):
-            continue
+    paths = {diff.path for diff in patch.diffs}
+    attempts = [
+        (count, patch.diffs)
+        for count in reversed(range(len(earlier)))
+        if paths & earlier[count].after.keys()
+    ]
+    attempts.append((0, tuple(with_stock_context(d, read_stock) for d in patch.diffs)))
+    for count, diffs in attempts:
         try:
-            changed = apply_diffs(patch.diffs, reads[count])
+            changed = apply_diffs(diffs, reads[count])
         except Mismatch:
             continue
         if other := first_clash(changed, reads[count], earlier[count:]):

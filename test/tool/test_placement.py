@@ -61,6 +61,14 @@ def test_a_stored_patch_survives_a_new_patch_in_its_context(env):
     assert env.python(f"{DOUBLE}; print(torch.negate())").stdout == "15\n-4\n"
 
 
+def test_a_stored_patch_survives_a_change_to_our_lines_in_its_context(env):
+    earlier = OPS.replace("x + 2", "2 * x")
+    mine = earlier.replace("2 * x\n    return result", "2 * x\n    return result + 1")
+    stored = f"Subject: [PATCH] Mine\n\n---\n{make_diff('torch/ops.py', earlier, mine)}"
+    write_files(env.prefix, {"etc/torch-patches/0001-mine.patch": stored})
+    assert env.python(DOUBLE, TORCH_PATCHES="strict").stdout == "11\n"
+
+
 def test_a_clash_names_our_patches_and_is_taken_without_them(env):
     diff = make_diff(
         "torch/ops.py",
