@@ -57,6 +57,19 @@ class TestControlFlowReadsAliasedInputs(TestCase):
         with self.assertRaisesRegex(Exception, "mutation|aliasing"), torch.no_grad():
             self.decomposed(write)
 
+    def test_write_in_nested_control_flow_is_refused(self):
+        def branch(a, b):
+            c = torch.cond(a[0] > 0, lambda a: a.add_(1) * 2, lambda a: -a, (a,))
+            return b + c
+
+        def write(x):
+            return torch.cond(x.sum() > 0, branch, lambda a, b: a + b, (x[:2], x[1:]))
+
+        compiled = torch.compile(write, backend="aot_eager", fullgraph=True)
+        with self.assertRaisesRegex(Exception, "mutation|aliasing|modifying"):
+            with torch.no_grad():
+                compiled(torch.ones(3))
+
 
 if __name__ == "__main__":
     run_tests()

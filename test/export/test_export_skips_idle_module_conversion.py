@@ -57,6 +57,14 @@ class TestExportSkipsIdleModuleConversion(TestCase):
     def test_buffers_are_still_converted(self):
         self.assertEqual(export(Scale(), (X,)).module()(X), X.double() / 2)
 
+    def test_conversion_back_is_not_idle(self):
+        class ThereAndBack(Scale):
+            def forward(self, x):
+                return x * self.double().factor, x * self.float().factor
+
+        ep = export(ThereAndBack(), (X,), strict=True)
+        self.assertEqual(ep.module()(X), (X.double() / 2, X / 2))
+
 
 if __name__ == "__main__":
     run_tests()

@@ -104,6 +104,14 @@ class TestExportTracesGradients(TestCase):
         targets = [node.target for node in exported(Model(function)).graph.nodes]
         self.assertIn(torch.ops.aten.linear.default, targets)
 
+    def test_preserved_call_signature_is_refused(self):
+        def function(model, x):
+            x = x.detach().requires_grad_()
+            return torch.autograd.grad(model.energy(x).sum() + x.sum(), x)[0]
+
+        with self.assertRaisesRegex(RuntimeError, "call signature of.*energy"):
+            exported(Model(function), preserve_module_call_signature=("energy",))
+
 
 if __name__ == "__main__":
     run_tests()

@@ -67,6 +67,15 @@ class TestStaticSizesReadBack(TestCase):
 
         self.check(function, strict)
 
+    def test_write_through_set_is_followed(self):
+        def function(x):
+            sizes, alias = torch.zeros(2), torch.empty(0)
+            alias.set_(sizes)
+            alias.add_(x[0, :2])
+            return x * sizes[0].item()
+
+        self.check(function, strict=True)
+
     @parametrize("strict", [False, True])
     def test_dynamic_size_is_followed(self, strict):
         def function(x):

@@ -68,6 +68,14 @@ def with_gradients(export: Callable[..., _T]) -> Callable[..., _T]:
                         raise
                     # Dynamo's graph enters a transform with no ``finally`` to leave it.
                     pop_dynamic_layer_stack_and_undo_to_depth(transforms)
+                # The markers of such a call would cut the gradient that passes them.
+                if paths := kwargs["preserve_module_call_signature"]:
+                    raise RuntimeError(
+                        f"Cannot preserve the call signature of {list(paths)} in a "
+                        "forward that computes gradients: the backward pass reads "
+                        "tensors from inside the modules. Export without "
+                        "preserve_module_call_signature."
+                    )
                 return export(**kwargs)
         finally:
             _current.reset(token)

@@ -60,6 +60,11 @@ def skips_dynamo_conversion(
     known = (Module._apply, torch.nn.RNNBase._apply)
     if any(type(m)._apply not in known for m in module.modules()):
         return False
+    # The real module does not show what forward has assigned to its buffers so far.
+    effects = tx.output.side_effects
+    tables = (m._buffers for m in module.modules())
+    if any(t in effects and effects.is_modified(effects[t]) for t in tables):
+        return False
 
     def value(variable: Any) -> Any:
         if variable.is_tensor():

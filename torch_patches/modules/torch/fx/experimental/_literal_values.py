@@ -109,6 +109,10 @@ def _maybe_written(call: Node) -> list[Any]:
 def _writers(node: Node, visited: set[Node]) -> Iterator[Node]:
     """The nodes that may write to the result of ``node``, through any later alias."""
     fakes, aliases = _fakes(node), [node]
+
+    def is_alias(other: Node) -> bool:
+        return any(torch._C._is_alias_of(a, b) for a in _fakes(other) for b in fakes)
+
     while aliases:
         if (alias := aliases.pop()) in visited:
             continue
@@ -116,8 +120,8 @@ def _writers(node: Node, visited: set[Node]) -> Iterator[Node]:
         for user in alias.users:
             if alias in pytree.tree_leaves(_maybe_written(user)):
                 yield user
-            if any(torch._C._is_alias_of(a, b) for a in _fakes(user) for b in fakes):
-                aliases.append(user)
+            # set_ makes an alias of its other argument
+            aliases += filter(is_alias, (user, *user.all_input_nodes))
 
 
 def _history(node: Node, root: object) -> tuple[set[Node], dict[Node, Any]]:
