@@ -143,6 +143,24 @@ class TestExportKeepsStateAssignments(TestCase):
         self.assertRefused(lazy(torch.rand_like), "first use of cache")
         self.assertRefused(lazy(torch.ones_like, torch.cos_), "first use of cache")
 
+    def test_stash_and_mask_that_start_as_none(self):
+        def step(m, x):
+            if m.mask is None:
+                m.mask = torch.ones(2, 2)
+                m.mask.triu_()
+            m.mask = m.mask.double()
+            m.weights = (x * m.mask).softmax(-1)
+            return m.weights + x
+
+        def make():
+            model = Stateful(step)
+            model.register_buffer("mask", None)
+            model.register_buffer("weights", None)
+            return model
+
+        module = self.export(make()).module()
+        self.assertEqual(three_calls(module)[0], three_calls(make())[0])
+
 
 if __name__ == "__main__":
     run_tests()

@@ -33,8 +33,6 @@ REFUSALS = [
     (r"self\.lazy = ", r"Cannot export the first use of"),
 ]
 LEFT_OUT = r"leaves out the assignment to ([\w.]+)"
-# A limit in docs/state.md. These programs are exported without strict.
-MISSED_BY_STRICT = r"self\.lazy \+= "
 VERDICTS = RIGHT, WARNED, REFUSED, UNEXPLAINED, WRONG = (
     "right",
     "right but for state that a warning names",
@@ -208,7 +206,6 @@ class TestStateFuzz(TestCase):
         )
         @given(programs(), flip, strategies.tuples(flip, flip, flip))
         def run(program, strict, flips):
-            strict = strict and not re.search(MISSED_BY_STRICT, program.source)
             verdicts = judge_program(program, strict, flips)
             route = max(verdicts, key=lambda name: VERDICTS.index(verdicts[name][0]))
             verdict, detail = verdicts[route]

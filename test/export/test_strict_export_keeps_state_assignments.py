@@ -56,6 +56,35 @@ class TestStrictExportKeepsStateAssignments(TestCase):
         with self.assertRaisesRegex(RuntimeError, "to a: it shares memory with held"):
             self.export(model)
 
+    def test_buffer_that_starts_as_none(self):
+        def lazy(step):
+            model = Stateful(step)
+            model.register_buffer("cache", None)
+            return torch.nn.Sequential(model)
+
+        def counter(m, x):
+            if m.cache is None:
+                m.cache = torch.zeros(2, 2)
+            m.cache += 1
+            return m.cache + x
+
+        def mask(m, x):
+            if m.cache is None:
+                m.cache = torch.ones(2, 2)
+                m.cache.triu_()
+            m.cache = m.cache.double()
+            return m.cache * x
+
+        def stash(m, x):
+            m.cache = x.softmax(-1)
+            return m.cache @ x
+
+        with self.assertRaisesRegex(RuntimeError, "first use of 0.cache"):
+            self.export(lazy(counter))
+        for step in (mask, stash):
+            module = self.export(lazy(step)).module()
+            self.assertEqual(three_calls(module)[0], three_calls(lazy(step))[0])
+
 
 if __name__ == "__main__":
     run_tests()

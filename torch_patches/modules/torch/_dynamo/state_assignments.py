@@ -1,11 +1,13 @@
 """Puts assignments to buffers into an exported graph, which replays no side effects."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.utils._pytree as pytree
-from torch._export.state_assignments import assign, names_sharing, state_tables
+from torch._export.state_assignments import assign, names_sharing, state_tables, version
 
 from .variables import TensorVariable, VariableTracker
 
@@ -14,7 +16,21 @@ if TYPE_CHECKING:
     from .output_graph import OutputGraph
 
 
-__all__ = ["record_state_assignments"]
+__all__ = ["note_lookup", "record_state_assignments"]
+
+
+@dataclass
+class _FirstUse:
+    """What forward did with a buffer that began the call without a tensor."""
+
+    saw_none: bool = False
+    first: torch.fx.Proxy | None = None
+    version: int = 0
+
+
+# By trace, then by the id of a module's buffers and a name.
+_first_uses: WeakKeyDictionary[object, dict[tuple[int, str], _FirstUse]]
+_first_uses = WeakKeyDictionary()
 
 
 def _state(root: torch.nn.Module) -> Iterator[tuple[str, Any]]:
@@ -35,10 +51,38 @@ def _proxy(variable: VariableTracker | None) -> torch.fx.Proxy | None:
     return variable.as_proxy() if isinstance(variable, TensorVariable) else None
 
 
+def note_lookup(output: "OutputGraph", module: Any, name: str) -> None:
+    """register_buffer looks up the name that it sets, so this sees stores as well."""
+    table = vars(module).get("_buffers")  # a module that forward creates has none
+    if table is None or table.get(name) is not None:
+        return
+    uses = _first_uses.setdefault(output.root_tracer, {})
+    use = uses.setdefault((id(table), name), _FirstUse())
+    if use.first is not None:
+        return
+    frame = output.current_tx
+    if frame.f_code is not torch.nn.Module.register_buffer.__code__:
+        use.saw_none = True
+    elif (value := _proxy(frame.symbolic_locals["tensor"])) is not None:
+        use.first, use.version = value, version(value.node.meta["example_value"])
+
+
+def _first_use_facts(
+    use: _FirstUse | None, new: torch.fx.Proxy | None, was_none: bool
+) -> tuple[torch.fx.Proxy | None, bool]:
+    """The last two arguments of ``assign``."""
+    if use is None or use.first is None or new is None:
+        return None, False
+    value, first = (proxy.node.meta["example_value"] for proxy in (new, use.first))
+    is_same = value is first and version(value) == use.version
+    return None if is_same else use.first, was_none and not use.saw_none
+
+
 def record_state_assignments(output: "OutputGraph") -> None:
     root = output.local_scope.get("self")
     if not isinstance(root, torch.nn.Module):
         return
+    uses = _first_uses.pop(output.root_tracer, {})
     for prefix, table in state_tables(root):
         if table not in output.side_effects:
             continue
@@ -54,5 +98,7 @@ def record_state_assignments(output: "OutputGraph") -> None:
             if old is not new:
                 holders = names_sharing(table.get(name), _state(root))
                 attributes = names_sharing(table.get(name), _attributes(root))
-                args = prefix + name, old, new, holders, attributes
+                use = uses.get((id(table), name))
+                facts = _first_use_facts(use, new, name in before)
+                args = prefix + name, old, new, holders, attributes, *facts
                 output.create_proxy("call_function", assign, args, {})

@@ -9,10 +9,21 @@ from typing import Any
 
 import torch
 from torch._C._dynamo.guards import compute_overlapping_tensors
-from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+from torch.fx.experimental.proxy_tensor import (
+    _ModuleStackTracer,
+    get_proxy_mode,
+    get_proxy_slot,
+)
 
 
-__all__ = ["AssignmentRecorder", "assign", "names_sharing", "state_tables", "storage"]
+__all__ = [
+    "AssignmentRecorder",
+    "assign",
+    "names_sharing",
+    "state_tables",
+    "storage",
+    "version",
+]
 
 Table = dict[str, Any]
 
@@ -48,12 +59,16 @@ def assign(
     new: torch.Tensor | None,
     holders: list[str],
     attributes: list[str],
-    changed_since_filled: bool = False,
+    first: torch.Tensor | None = None,
+    is_stash: bool = False,
 ) -> None:
     """Say that ``name`` began the call as ``old``, and ends it as ``new``.
 
     ``holders`` are the buffers and parameters in the memory of ``old``. ``attributes``
     are plain ones, through which some of the graph's reads of ``old`` may have come.
+
+    Where ``old`` is None, ``first`` is the tensor that filled the buffer, if forward went
+    on to change it. ``is_stash`` says that forward never saw the None.
     """
     mode = get_proxy_mode()
     functional = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FUNCTIONAL)
@@ -68,12 +83,12 @@ def assign(
         return get_proxy_slot(tensor, mode.tracer).proxy
 
     is_parameter = isinstance(old, torch.nn.Parameter)
-    facts = is_parameter, holders, attributes, changed_since_filled
+    facts = is_parameter, holders, attributes, proxy(first), is_stash
     args = name, proxy(old), proxy(new), *facts
     mode.tracer.create_proxy("call_function", assign, args, {})
 
 
-def _version(tensor: torch.Tensor) -> int:
+def version(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
@@ -85,6 +100,7 @@ class AssignmentRecorder:
             (p, table, dict(table.items())) for p, table in state_tables(root)
         ]
         self._first_values: dict[tuple[int, str], tuple[torch.Tensor, int]] = {}
+        self._overwritten_nones: list[str] = []
         self._hooks = [
             root.register_forward_hook(self._record),
             torch.nn.modules.module.register_module_buffer_registration_hook(
@@ -98,7 +114,16 @@ class AssignmentRecorder:
 
     def _note_first_value(self, module: torch.nn.Module, name: str, value: Any) -> None:
         if isinstance(value, torch.Tensor) and module._buffers.get(name) is None:
-            self._first_values[id(module._buffers), name] = value, _version(value)
+            self._first_values[id(module._buffers), name] = value, version(value)
+        if module._buffers.get(name, False) is None:
+            self._overwritten_nones.append(name)
+
+    def _is_stash(self, name: str) -> bool:
+        """register_buffer reads the None that it overwrites. Did anything else?"""
+        tracer = getattr(get_proxy_mode(), "tracer", None)
+        if not isinstance(tracer, _ModuleStackTracer):
+            return False
+        return 0 < tracer.none_reads.count(name) == self._overwritten_nones.count(name)
 
     def _record(self, *_: object) -> None:
         state = [
@@ -112,10 +137,9 @@ class AssignmentRecorder:
                 old, new = before.get(name), after.get(name)
                 if new is old:
                     continue
-                first = self._first_values.get((id(table), name))
-                changed = (
-                    first is not None
-                    and new is not None
-                    and (new is not first[0] or _version(new) != first[1])
-                )
-                assign(prefix + name, old, new, names_sharing(old, state), [], changed)
+                first, filled_at = self._first_values.get((id(table), name), (None, 0))
+                if first is not None and first is new and version(first) == filled_at:
+                    first = None
+                holders = names_sharing(old, state)
+                is_stash = name in before and self._is_stash(name)
+                assign(prefix + name, old, new, holders, [], first, is_stash)

@@ -16,6 +16,7 @@ from torch.fx.node import map_arg
 __all__ = [
     "Assignment",
     "aliased_and_written",
+    "builds_up",
     "fits",
     "is_cast_of_itself",
     "is_unchanged",
@@ -35,6 +36,12 @@ _LIKE_FIRST = (
     *(aten.sym_size, aten.sym_numel, aten.sym_stride, aten._assert_tensor_metadata),
 )
 _LIKE_OTHERS = (aten.to, aten.type_as, aten.expand_as, aten.view_as, aten.reshape_as)
+# Doing one of these again changes nothing.
+_IDEMPOTENT = (
+    *_CASTS,
+    *(aten.tril, aten.triu, aten.masked_fill, aten.contiguous, aten.detach),
+    *(aten.tril_, aten.triu_, aten.masked_fill_, aten.copy_, aten.fill_, aten.zero_),
+)
 
 
 class Assignment(NamedTuple):
@@ -46,7 +53,8 @@ class Assignment(NamedTuple):
     is_parameter: bool
     holders: list[str]
     attributes: list[str]
-    changed_since_filled: bool
+    first: Any
+    is_stash: bool
 
 
 def _packet(node: Node) -> object:
@@ -129,6 +137,30 @@ def is_cast_of_itself(a: Assignment) -> bool:
         and set(readers(a)) <= casts
         and not any(written_by(n) & storages([a.old, a.new]) for n in node.graph.nodes)
     )
+
+
+def builds_up(a: Assignment) -> bool:
+    """Whether the next call could tell that forward changed the buffer after filling it.
+
+    The trace does not show if the change was under ``if self.buffer is None``.
+    """
+    if a.first is None:
+        return False
+    steps, node = [], a.new
+    while node is not a.first and _packet(node) in _IDEMPOTENT:
+        steps.append(node)
+        node = node.args[0]
+    if node is not a.first:
+        return True
+    memory, is_read = storages([a.first, *steps]), False
+    for node in a.first.graph.nodes:
+        if node in steps or written_by(node) & memory:
+            reads_itself = storages(node.args[1:]) & memory
+            if is_read or reads_itself or _packet(node) not in _IDEMPOTENT:
+                return True
+        elif storages(_data_inputs(node)) & memory and not storages(node) & memory:
+            is_read = True
+    return False
 
 
 def _reads_alike(reader: Node, a: Assignment) -> bool:

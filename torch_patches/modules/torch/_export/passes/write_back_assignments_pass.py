@@ -15,6 +15,7 @@ from torch.fx.node import map_arg
 from .assignment_checks import (
     aliased_and_written,
     Assignment,
+    builds_up,
     fits,
     is_cast_of_itself,
     is_unchanged,
@@ -79,7 +80,9 @@ def _check_first_uses(
     """A cache may be computed again on each call. State that builds up may not."""
     varying = varying_memory(graph, changing)
     for a in fills:
-        if a.changed_since_filled or memory_of(a.new) in varying:
+        if a.is_stash:
+            continue  # as a stash in a plain attribute, it is not part of the program
+        if builds_up(a) or memory_of(a.new) in varying:
             raise RuntimeError(
                 f"Cannot export the first use of {a.name}: it holds no tensor yet, and "
                 "forward leaves one in it that the next call could not compute again. "
