@@ -202,6 +202,13 @@ def test_a_test_that_only_skips_proves_nothing(project):
     )
 
 
+def test_a_quick_proof_stops_at_the_test_that_shows_the_fault(project):
+    test = project.folder / "test/export/test_fix_double.py"
+    test.write_text(test.read_text() + "\n\ndef test_later():\n    raise ValueError\n")
+    assert "fixes a fault" in project.tool("prove.py", "fix_double", "--quick")
+    assert "test_later" in project.tool("prove.py", "fix_double", status=1)
+
+
 def test_the_catalogue_follows_the_recorded_proofs(project):
     project.tool("prove.py", "fix_negate", "--check", status=1)
     report = project.tool("prove.py", "--record", "--format=markdown", "-j2")

@@ -20,6 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("names", metavar="NAME", nargs="*", help="only these patches")
     parser.add_argument("--format", choices=FORMATS, default="text")
     parser.add_argument("-j", "--jobs", type=int, default=1, help="patches at a time")
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help="run no tests past the first that fails without the patch",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -38,7 +43,9 @@ def proofs(torch: InstalledTorch, arguments: argparse.Namespace) -> Iterator[Pro
         )
     chosen = [p for p in patches if not arguments.names or p.name in arguments.names]
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        results = pool.map(lambda patch: prove(patch, patches, torch), chosen)
+        results = pool.map(
+            lambda patch: prove(patch, patches, torch, arguments.quick), chosen
+        )
         for count, proof in enumerate(results, 1):
             print(
                 f"[{count}/{len(chosen)}] {proof.name}: {proof.verdict}",

@@ -22,8 +22,16 @@ from torch_patches.shadow import write_shadow
 _SECONDS_PER_RUN = 1200
 # A handler on its trace logger makes torch serialize each graph that it compiles.
 _PYTEST_INI = "[pytest]\naddopts = -p no:cacheprovider -p no:logging --tb=line\n"
-# torch makes millions of lasting objects, and Python spends a quarter of a run on them.
-_CONFTEST = "import gc\n\ngc.set_threshold(200_000)\n"
+_CONFTEST = """\
+import gc
+
+# Importing torch and tracing make millions of objects that stay alive.
+gc.set_threshold(200_000)
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = items[:{first}]
+"""
 _thread = threading.local()
 
 
@@ -32,10 +40,15 @@ class Run:
     passed: int
     failures: list[str]
     crash: str = ""  # why pytest gave no verdict on the tests
+    reached: int = 0  # how many tests it came to, skipped ones included
 
 
 def run_tests(
-    tests: Sequence[str], torch: InstalledTorch, files: Texts, stop_at_failure: bool
+    tests: Sequence[str],
+    torch: InstalledTorch,
+    files: Texts,
+    stop_at_failure: bool,
+    first: int | None = None,
 ) -> Run:
     if not tests:
         return Run(0, [], "it names no test")
@@ -46,7 +59,7 @@ def run_tests(
             (site / test).parent.mkdir(parents=True, exist_ok=True)
             (site / test).write_bytes(encode(read_test(test)))
         (site / "pytest.ini").write_text(_PYTEST_INI)
-        (site / "conftest.py").write_text(_CONFTEST)
+        (site / "conftest.py").write_text(_CONFTEST.format(first=first))
         path = os.pathsep.join(filter(None, (str(site), os.environ.get("PYTHONPATH"))))
         variables = {"PYTHONPATH": path, "TORCH_PATCHES": "0", "PYTEST_ADDOPTS": ""}
         command = [sys.executable, "-m", "pytest", "-q"]
@@ -93,13 +106,14 @@ def _shadow(torch: InstalledTorch, files: Texts) -> Iterator[Path]:
 
 def _read_report(report: Path) -> Run:
     passed, failures = 0, []
-    for case in ElementTree.parse(report).iter("testcase"):
+    cases = list(ElementTree.parse(report).iter("testcase"))
+    for case in cases:
         faults = [*case.findall("failure"), *case.findall("error")]
         failures += [
             f"{case.get('name')}: {_first_line(f.get('message', ''))}" for f in faults
         ]
         passed += not faults and case.find("skipped") is None
-    return Run(passed, failures)
+    return Run(passed, failures, reached=len(cases))
 
 
 def _first_line(text: str) -> str:

@@ -23,8 +23,13 @@ class Proof:
     detail: str
 
 
-def prove(patch: Patch, patches: Sequence[Patch], torch: InstalledTorch) -> Proof:
-    """Both runs have the patch's requirements and no other patch, as in a fork."""
+def prove(
+    patch: Patch, patches: Sequence[Patch], torch: InstalledTorch, quick: bool = False
+) -> Proof:
+    """Both runs have the patch's requirements and no other patch, as in a fork.
+
+    If ``quick``, the second stops after the test that failed in the first.
+    """
     plan = make_plan(patches, torch, Settings(only=(patch.name,)))
     outcome = next(o for o in plan.outcomes if o.patch is patch)
     others = [o for o in plan.outcomes if o is not outcome]
@@ -34,7 +39,10 @@ def prove(patch: Patch, patches: Sequence[Patch], torch: InstalledTorch) -> Proo
         return Proof(patch.name, NOT_NEEDED, f"{without.passed} passed without it")
     if outcome.left_out:
         return Proof(patch.name, NO_FIT, outcome.reason)
-    patched = run_tests(patch.tests, torch, plan.files, stop_at_failure=False)
+    first = without.reached if quick and without.failures else None
+    patched = run_tests(patch.tests, torch, plan.files, False, first)
+    if first is not None and not patched.passed:  # it failed in the import, say
+        patched = run_tests(patch.tests, torch, plan.files, False)
     if patched.crash or patched.failures:
         return Proof(
             patch.name, BROKEN, f"with it: {patched.crash or patched.failures[0]}"
