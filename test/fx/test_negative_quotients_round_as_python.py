@@ -33,6 +33,12 @@ class TestNegativeQuotientsRoundAsPython(TestCase):
     def test_nested_floor_division(self):
         self.check(lambda n: n // 2 // -3 % 2 == 0)
 
+    def test_divisor_that_is_negative_for_some_sizes(self):
+        n = sympy.Symbol("n", integer=True, positive=True)
+        quotient = FloorDiv(FloorDiv(n, 2), n - 7)
+        for size in (2, 3, 5, 9, 12):
+            self.assertEqual(int(quotient.subs(n, size)), size // 2 // (size - 7))
+
     def test_truncation(self):
         self.check(lambda n: math.trunc((5 - n) / 4) >= -1)
 
