@@ -161,6 +161,37 @@ class TestExportKeepsStateAssignments(TestCase):
         module = self.export(make()).module()
         self.assertEqual(three_calls(module)[0], three_calls(make())[0])
 
+    def test_empty_buffer_is_like_none(self):
+        def first_input(m, x):
+            if m.a.numel() == 0:
+                m.a = x.clone()
+            return m.a * x
+
+        def stash(m, x):
+            m.a = x.sin()
+            return m.a * x
+
+        def make(step):
+            model = Stateful(step)
+            model.a = torch.empty(0)
+            return model
+
+        self.assertRefused(make(first_input), "first use of a")
+        module = self.export(make(stash)).module()
+        self.assertEqual(three_calls(module)[0], three_calls(make(stash))[0])
+
+    def test_unread_buffer_that_cannot_take_a_write(self):
+        def step(m, x):
+            m.a, m.b = x * 2, x * 3
+            return m.a + m.b
+
+        model = Stateful(step)
+        model.original_a, model.b = model.a, torch.zeros(1).expand(2, 2)
+        with self.assertWarnsRegex(UserWarning, "leaves out the assignment"):
+            module = self.export(model).module()
+        self.assertEqual(module(torch.ones(2, 2)), torch.full((2, 2), 5.0))
+        self.assertEqual(model.original_a, torch.ones(2, 2))
+
 
 if __name__ == "__main__":
     run_tests()

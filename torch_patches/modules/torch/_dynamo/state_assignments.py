@@ -6,8 +6,14 @@ from typing import Any, TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import torch
-import torch.utils._pytree as pytree
-from torch._export.state_assignments import assign, names_sharing, state_tables, version
+from torch._export.state_assignments import (
+    assign,
+    is_unset,
+    names_sharing,
+    plain_attributes,
+    state_tables,
+    version,
+)
 
 from .variables import TensorVariable, VariableTracker
 
@@ -21,9 +27,9 @@ __all__ = ["note_lookup", "record_state_assignments"]
 
 @dataclass
 class _FirstUse:
-    """What forward did with a buffer that began the call without a tensor."""
+    """What forward did with a buffer that began the call unset."""
 
-    saw_none: bool = False
+    saw_unset: bool = False
     first: torch.fx.Proxy | None = None
     version: int = 0
 
@@ -38,14 +44,6 @@ def _state(root: torch.nn.Module) -> Iterator[tuple[str, Any]]:
         yield from ((prefix + name, tensor) for name, tensor in table.items())
 
 
-def _attributes(root: torch.nn.Module) -> Iterator[tuple[str, Any]]:
-    """Dynamo has one variable for a tensor, by whichever name forward reads it."""
-    for module in root.modules():
-        for name, value in vars(module).items():
-            if name not in ("_buffers", "_parameters"):
-                yield from ((name, leaf) for leaf in pytree.tree_leaves(value))
-
-
 def _proxy(variable: VariableTracker | None) -> torch.fx.Proxy | None:
     variable = None if variable is None else variable.realize()
     return variable.as_proxy() if isinstance(variable, TensorVariable) else None
@@ -54,7 +52,7 @@ def _proxy(variable: VariableTracker | None) -> torch.fx.Proxy | None:
 def note_lookup(output: "OutputGraph", module: Any, name: str) -> None:
     """register_buffer looks up the name that it sets, so this sees stores as well."""
     table = vars(module).get("_buffers")  # a module that forward creates has none
-    if table is None or table.get(name) is not None:
+    if table is None or not is_unset(table.get(name)):
         return
     uses = _first_uses.setdefault(output.root_tracer, {})
     use = uses.setdefault((id(table), name), _FirstUse())
@@ -62,20 +60,20 @@ def note_lookup(output: "OutputGraph", module: Any, name: str) -> None:
         return
     frame = output.current_tx
     if frame.f_code is not torch.nn.Module.register_buffer.__code__:
-        use.saw_none = True
+        use.saw_unset = True
     elif (value := _proxy(frame.symbolic_locals["tensor"])) is not None:
         use.first, use.version = value, version(value.node.meta["example_value"])
 
 
 def _first_use_facts(
-    use: _FirstUse | None, new: torch.fx.Proxy | None, was_none: bool
+    use: _FirstUse | None, new: torch.fx.Proxy | None, was_registered: bool
 ) -> tuple[torch.fx.Proxy | None, bool]:
     """The last two arguments of ``assign``."""
     if use is None or use.first is None or new is None:
         return None, False
     value, first = (proxy.node.meta["example_value"] for proxy in (new, use.first))
     is_same = value is first and version(value) == use.version
-    return None if is_same else use.first, was_none and not use.saw_none
+    return None if is_same else use.first, was_registered and not use.saw_unset
 
 
 def record_state_assignments(output: "OutputGraph") -> None:
@@ -97,7 +95,8 @@ def record_state_assignments(output: "OutputGraph") -> None:
             old, new = _proxy(before.get(name)), _proxy(after.get(name))
             if old is not new:
                 holders = names_sharing(table.get(name), _state(root))
-                attributes = names_sharing(table.get(name), _attributes(root))
+                # Dynamo has one variable for a tensor, by whichever name it is read.
+                attributes = names_sharing(table.get(name), plain_attributes(root))
                 use = uses.get((id(table), name))
                 facts = _first_use_facts(use, new, name in before)
                 args = prefix + name, old, new, holders, attributes, *facts

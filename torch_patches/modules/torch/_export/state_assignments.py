@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
+import torch.utils._pytree as pytree
 from torch._C._dynamo.guards import compute_overlapping_tensors
 from torch.fx.experimental.proxy_tensor import (
     _ModuleStackTracer,
@@ -19,7 +20,9 @@ from torch.fx.experimental.proxy_tensor import (
 __all__ = [
     "AssignmentRecorder",
     "assign",
+    "is_unset",
     "names_sharing",
+    "plain_attributes",
     "state_tables",
     "storage",
     "version",
@@ -33,12 +36,26 @@ def storage(tensor: torch.Tensor) -> object:
     return tensor.untyped_storage() if torch._C._has_storage(tensor) else id(tensor)
 
 
+def is_unset(value: object) -> bool:
+    """None, or the empty tensor that models use in its place."""
+    if isinstance(value, torch.Tensor) and not value.is_nested:
+        return any(isinstance(size, int) and size == 0 for size in value.shape)
+    return value is None
+
+
 def state_tables(root: torch.nn.Module) -> Iterator[tuple[str, Table]]:
     """The buffers and the parameters of each module, and the prefix of their names."""
     for path, module in root.named_modules():
         prefix = f"{path}.".removeprefix(".").removeprefix("_export_root.")
         yield prefix, module._buffers
         yield prefix, module._parameters
+
+
+def plain_attributes(root: torch.nn.Module) -> Iterator[tuple[str, Any]]:
+    for module in root.modules():
+        for name, value in vars(module).items():
+            if name not in ("_buffers", "_parameters"):
+                yield from ((name, leaf) for leaf in pytree.tree_leaves(value))
 
 
 def names_sharing(tensor: Any, others: Iterable[tuple[str, Any]]) -> list[str]:
@@ -67,8 +84,8 @@ def assign(
     ``holders`` are the buffers and parameters in the memory of ``old``. ``attributes``
     are plain ones, through which some of the graph's reads of ``old`` may have come.
 
-    Where ``old`` is None, ``first`` is the tensor that filled the buffer, if forward went
-    on to change it. ``is_stash`` says that forward never saw the None.
+    Where ``old`` is unset, ``first`` is the tensor that filled the buffer, if forward went
+    on to change it. ``is_stash`` says that forward never saw it unset.
     """
     mode = get_proxy_mode()
     functional = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FUNCTIONAL)
@@ -100,7 +117,7 @@ class AssignmentRecorder:
             (p, table, dict(table.items())) for p, table in state_tables(root)
         ]
         self._first_values: dict[tuple[int, str], tuple[torch.Tensor, int]] = {}
-        self._overwritten_nones: list[str] = []
+        self._overwritten: list[str] = []
         self._hooks = [
             root.register_forward_hook(self._record),
             torch.nn.modules.module.register_module_buffer_registration_hook(
@@ -113,17 +130,19 @@ class AssignmentRecorder:
             hook.remove()
 
     def _note_first_value(self, module: torch.nn.Module, name: str, value: Any) -> None:
-        if isinstance(value, torch.Tensor) and module._buffers.get(name) is None:
+        if not is_unset(module._buffers.get(name)):
+            return
+        if isinstance(value, torch.Tensor):
             self._first_values[id(module._buffers), name] = value, version(value)
-        if module._buffers.get(name, False) is None:
-            self._overwritten_nones.append(name)
+        if name in module._buffers:
+            self._overwritten.append(name)
 
     def _is_stash(self, name: str) -> bool:
-        """register_buffer reads the None that it overwrites. Did anything else?"""
+        """register_buffer reads the unset buffer that it overwrites. Did anything else?"""
         tracer = getattr(get_proxy_mode(), "tracer", None)
         if not isinstance(tracer, _ModuleStackTracer):
             return False
-        return 0 < tracer.none_reads.count(name) == self._overwritten_nones.count(name)
+        return 0 < tracer.unset_reads.count(name) == self._overwritten.count(name)
 
     def _record(self, *_: object) -> None:
         state = [

@@ -5,7 +5,12 @@ from collections import defaultdict
 from typing import Any
 
 import torch
-from torch._export.state_assignments import assign, names_sharing
+from torch._export.state_assignments import (
+    assign,
+    is_unset,
+    names_sharing,
+    plain_attributes,
+)
 from torch._functorch._aot_autograd.input_output_analysis import _graph_output_names
 from torch._functorch._aot_autograd.schemas import GraphSignature
 from torch.fx import Graph, GraphModule, Node
@@ -46,9 +51,11 @@ def _obstacle(a: Assignment, assignments: list[Assignment]) -> str | None:
             "state keeps its dtype, shape and device. Give it its final form before "
             "export, or pass it to forward and return the new value"
         )
+    value = a.old.meta["val"]
+    if value.layout is torch.strided and torch._debug_has_internal_overlap(value) == 1:
+        return "its elements share memory. Register a contiguous tensor"
     alike = {b.name for b in assignments if (b.old, b.new) == (a.old, a.new)}
-    holders = [*a.holders, *(a.attributes if any(readers(a)) else [])]
-    if others := [name for name in holders if name not in alike]:
+    if others := [name for name in (*a.holders, *a.attributes) if name not in alike]:
         return (
             f"it shares memory with {', '.join(others)}, which the program would "
             "overwrite too. Give each its own tensor"
@@ -84,9 +91,9 @@ def _check_first_uses(
             continue  # as a stash in a plain attribute, it is not part of the program
         if builds_up(a) or memory_of(a.new) in varying:
             raise RuntimeError(
-                f"Cannot export the first use of {a.name}: it holds no tensor yet, and "
+                f"Cannot export the first use of {a.name}: it holds no value yet, and "
                 "forward leaves one in it that the next call could not compute again. "
-                "Register it with an initial tensor, or call the model once before export."
+                "Register it with an initial value, or call the model once before export."
             )
 
 
@@ -173,10 +180,17 @@ def write_back_assignments_pass(
         if a.old is None:
             fills.append(a)
         else:
-            holders = [*a.holders, *names_sharing(real.get(a.name), constants)[:1]]
+            # A write that no call needs is not worth changing the model's attributes.
+            others = constants if any(readers(a)) else plain_attributes(mod)
+            holders = [*a.holders, *names_sharing(real.get(a.name), others)[:1]]
             rebound.append(a._replace(holders=holders))
 
     writes = _select_writes(rebound)
+    fills += [
+        a
+        for a in rebound
+        if is_unset(a.old.meta["val"]) and a.new is not None and a not in writes
+    ]
     if fills:
         _check_first_uses(graph, fills, inputs | storages([a.old for a in writes]))
     if names := aliased_and_written(graph, writes, state):
