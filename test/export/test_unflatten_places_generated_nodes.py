@@ -33,6 +33,21 @@ class TestUnflattenPlacesGeneratedNodes(TestCase):
         self.assertEqual(module(x), model(eager_x))
         self.assertEqual(x, eager_x)
 
+    def test_region_in_the_middle_of_a_child_in_strict_export(self):
+        class Child(torch.nn.Module):
+            def forward(self, x):
+                y = x.sin()
+                with torch.no_grad():
+                    scale = x.abs().max()
+                with torch.autocast("cpu", enabled=False):
+                    y = y * scale
+                return y + x.cos()
+
+        child, x = Child(), torch.randn(3)
+        model = torch.nn.Sequential(child, torch.nn.Tanh(), child, Child())
+        ep = torch.export.export(model, (x,), strict=True)
+        self.assertEqual(torch.export.unflatten(ep)(x), model(x))
+
 
 if __name__ == "__main__":
     run_tests()
