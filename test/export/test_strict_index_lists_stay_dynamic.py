@@ -34,14 +34,6 @@ class TestStrictIndexListsStayDynamic(TestCase):
     def test_tensors_in_the_list(self):
         self.check(lambda x: x[:, [x[0].argmax(), 0, x[0].argmin()]])
 
-    def test_tensor_as_the_index_gives_a_view(self):
-        def function(x):
-            x = x.clone()
-            x[x[:, 0].argmax()].add_(1)
-            return x
-
-        self.check(function)
-
     def test_assignment(self):
         def function(x):
             x = x.clone()

@@ -14,7 +14,6 @@ from torch._dynamo.variables.lists import ListVariable, TupleVariable
 from torch._dynamo.variables.tensor import SymNodeVariable, TensorVariable
 from torch._dynamo.variables.torch import TorchInGraphFunctionVariable
 from torch._prims_common import is_integer_dtype
-from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
     from torch._dynamo.variables.base import VariableTracker
 
 
-__all__ = ["trace_index_lists", "trace_read_index"]
+__all__ = ["trace_index_lists"]
 
 
 def _elements(data: VariableTracker) -> Iterator[VariableTracker]:
@@ -69,30 +68,3 @@ def trace_index_lists(
     ):
         return convert(index)
     return index
-
-
-def trace_read_index(
-    tx: InstructionTranslatorBase, indexed: VariableTracker, index: VariableTracker
-) -> VariableTracker:
-    """As above, and with item() in place of each 0-d tensor that selects.
-
-    Indexing would call item() itself, and no node would define that symbol.
-    """
-    if not (torch.compiler.is_exporting() and indexed.is_tensor()):
-        return index
-
-    def convert(item: VariableTracker) -> VariableTracker:
-        if not (item.is_tensor() and _is_traced(item.realize())):
-            return item
-        fake = item.as_proxy().node.meta["example_value"]
-        # Indexing takes a byte for a mask, and a tensor under vmap for a list
-        if fake.dtype is torch.uint8 or not isinstance(fake, FakeTensor):
-            return item
-        if fake.constant is not None:
-            return item
-        return item.call_method(tx, "item", [], {})
-
-    index = trace_index_lists(tx, indexed, index)
-    if isinstance(index, TupleVariable):
-        return TupleVariable([convert(item) for item in index.items])
-    return convert(index)
