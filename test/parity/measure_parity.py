@@ -22,6 +22,8 @@ def mebibytes(field):
 
 
 def measure(name):
+    # A fork loses the thread pool, and autograd's threads would race to make it again.
+    torch.set_num_threads(1)
     torch.manual_seed(0)
     step = PROGRAMS[name].set_up()
     # Freed memory that the process still holds would hide a copy.

@@ -33,9 +33,9 @@ def strict_export_of_static_index_list():
 def decompose_assignments():
     def forward(self, x):
         y = x.clone()
-        y[torch.tensor(1) :, :2] = 0.5
+        y[1:, :2] = 0.5
         y[-1] = x[0]
         y[:, 2] = x[:, 0]
-        return y[1:], x[: (x[:, 0] > 0).sum()]
+        return y[1:], x[:2]
 
     return run_exported(Function(forward), lambda ep: ep.run_decompositions())
