@@ -13,13 +13,15 @@ from maintain.torches import find_torch, TORCH_HELP
 from maintain.tree import Tree
 from maintain.write_back import write_back
 from torch_patches.errors import TorchPatchesError
+from torch_patches.names import select
 from torch_patches.patch import Patch
 from torch_patches.series import load_own_series, with_requirements
 
 
 def chosen_patches(names: list[str]) -> list[Patch]:
     patches = load_own_series()
-    return with_requirements(patches, names) if names else patches
+    chosen = [patch.name for patch in select(patches, names)]
+    return with_requirements(patches, chosen) if names else patches
 
 
 def run_checkout(arguments: argparse.Namespace) -> None:

@@ -12,9 +12,10 @@ from torch_patches.export import installed_commits, release_commits, write_mails
 from torch_patches.foreign_paths import is_configuration
 from torch_patches.installed import encode, InstalledTorch
 from torch_patches.mail import format_mail
+from torch_patches.names import select
 from torch_patches.overlay import find_overlay
 from torch_patches.plan import make_plan
-from torch_patches.series import check_names, load_series
+from torch_patches.series import load_series
 from torch_patches.settings import Settings
 from torch_patches.status import set_up_problems, status_data, status_text
 
@@ -30,10 +31,8 @@ def status(arguments: Namespace) -> int:
 
 
 def show(arguments: Namespace) -> int:
-    patches = {patch.name: patch for patch in load_series()}
-    check_names([arguments.name], list(patches))
-    patch = patches[arguments.name]
-    _print(format_mail(patch.message, patch.diffs))
+    for patch in select(load_series(), [arguments.name]):
+        _print(format_mail(patch.message, patch.diffs))
     return 0
 
 

@@ -14,9 +14,10 @@ from torch_patches.installed import (
 )
 from torch_patches.mail import format_mail, Message
 from torch_patches.matching import apply_diff
+from torch_patches.names import select
 from torch_patches.patch import Patch
 from torch_patches.plan import make_plan, Outcome, skip_reasons
-from torch_patches.series import check_names, load_series, read_test
+from torch_patches.series import load_series, read_test
 from torch_patches.settings import Settings
 
 
@@ -41,7 +42,7 @@ def release_commits(version: str, names: list[str], settings: Settings) -> list[
 
 def _selection(patches: list[Patch], names: list[str], settings: Settings) -> Settings:
     """Names on the command line overrule the environment's choice."""
-    check_names(names, [patch.name for patch in patches])
+    select(patches, names)  # so that an error blames no variable
     return Settings(only=tuple(names)) if names else settings._replace(enabled=True)
 
 
@@ -85,4 +86,4 @@ def write_mails(folder: Path, commits: list[Commit]) -> list[Path]:
 
 
 def _message(patch: Patch) -> Message:
-    return patch.message.without("Adds", "Base")
+    return patch.message.without("Adds", "Base", "Part-Of")

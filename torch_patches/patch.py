@@ -38,6 +38,16 @@ class Patch:
         return self.message.values("Requires")
 
     @property
+    def part_of(self) -> list[str]:
+        """The released names that select this patch too."""
+        return [] if self.user_file else self.message.values("Part-Of")
+
+    @property
+    def exact_name(self) -> str:
+        """Selects this patch without its parts."""
+        return f"{self.name}.patch"
+
+    @property
     def tests(self) -> list[str]:
         return self.message.values("Test")
 

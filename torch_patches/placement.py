@@ -16,6 +16,7 @@ from torch_patches.matching import (
     undo_diffs,
 )
 from torch_patches.merge import merge_texts
+from torch_patches.names import meanings, spell
 from torch_patches.patch import Patch
 from torch_patches.plan import first_clash, layered, make_plan, Texts
 from torch_patches.settings import Settings
@@ -32,7 +33,7 @@ def place(
     foreign: ForeignPatch, patches: Sequence[Patch], torch: InstalledTorch
 ) -> Placement:
     """On the user's selection of the series, or else on all of it."""
-    chosen, known = Settings.from_environment(), {patch.name for patch in patches}
+    chosen, known = Settings.from_environment(), meanings(patches)
     # An image's variables may name patches that are yet to be added.
     settings = Settings(
         only=tuple(name for name in chosen.only if name in known),
@@ -59,9 +60,10 @@ def _place(
         merged = merge_texts(changed, base, current)
     except Mismatch as clash:
         names = _clashes(changed, patches, torch, settings)
+        skip = [*settings.skip, *spell(patches, names)]
         raise TorchPatchesError(
             f"it changes the same lines as {' and '.join(names)} ({clash}). Add it, and "
-            f"run, with TORCH_PATCHES_SKIP={','.join([*settings.skip, *names])}"
+            f"run, with TORCH_PATCHES_SKIP={','.join(skip)}"
         ) from None
     if not changed:
         raise TorchPatchesError("it changes nothing")
@@ -112,9 +114,8 @@ def _clashes(
 ) -> list[str]:
     names: list[str] = []
     while True:
-        plan = make_plan(
-            patches, torch, settings._replace(skip=(*settings.skip, *names))
-        )
+        skip = (*settings.skip, *spell(patches, names))
+        plan = make_plan(patches, torch, settings._replace(skip=skip))
         if not (name := first_clash(changed, torch.read, plan.outcomes)):
             return names
         names.append(name)

@@ -11,8 +11,9 @@ from torch_patches.errors import TorchPatchesError
 from torch_patches.installed import Release
 from torch_patches.matching import apply_diffs, Mismatch, Read, undo_diffs
 from torch_patches.merge import merge_texts, with_stock_context
+from torch_patches.names import select
 from torch_patches.patch import Patch
-from torch_patches.series import check_names, with_requirements
+from torch_patches.series import with_requirements
 from torch_patches.settings import Settings
 
 
@@ -189,15 +190,13 @@ def skip_reasons(patches: Sequence[Patch], settings: Settings) -> dict[str, str]
     names = [patch.name for patch in patches]
     if not settings.enabled:
         return dict.fromkeys(names, "TORCH_PATCHES=0")
-    check_names(settings.only, names, " (in TORCH_PATCHES_ONLY)")
-    check_names(settings.skip, names, " (in TORCH_PATCHES_SKIP)")
-    chosen = {
-        patch.name for patch in with_requirements(patches, settings.only or names)
-    }
+    only = [p.name for p in select(patches, settings.only, " (in TORCH_PATCHES_ONLY)")]
+    skip = [p.name for p in select(patches, settings.skip, " (in TORCH_PATCHES_SKIP)")]
+    chosen = {patch.name for patch in with_requirements(patches, only or names)}
     reasons = {
         name: "not in TORCH_PATCHES_ONLY" for name in names if name not in chosen
     }
-    reasons |= dict.fromkeys(settings.skip, "in TORCH_PATCHES_SKIP")
+    reasons |= dict.fromkeys(skip, "in TORCH_PATCHES_SKIP")
     for patch in patches:
         if lacking := [name for name in patch.requires if name in reasons]:
             reasons.setdefault(patch.name, f"requires {', '.join(lacking)}")

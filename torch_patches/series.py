@@ -8,6 +8,7 @@ from torch_patches.diffs import FileDiff, parse_diffs
 from torch_patches.errors import suggestion, TorchPatchesError, UsageError
 from torch_patches.installed import decode, parse_release
 from torch_patches.mail import diff_part, Message
+from torch_patches.names import meanings
 from torch_patches.patch import Backport, Patch
 
 
@@ -39,7 +40,11 @@ def load_own_series(package: Path = PACKAGE) -> list[Patch]:
 
 def user_patch_files() -> dict[str, Path]:
     """The user's patches by name, in the order in which they were added."""
-    taken, named = set(series_names()), {}
+    return _user_patch_files(load_own_series())
+
+
+def _user_patch_files(own: Sequence[Patch]) -> dict[str, Path]:
+    taken, named = set(meanings(own)), {}
     for name, file in user_folders.patch_files():
         # A later release of the series may take a name that the user chose first.
         while name in taken:
@@ -51,7 +56,8 @@ def user_patch_files() -> dict[str, Path]:
 
 def load_series() -> list[Patch]:
     patches = load_own_series()
-    for name, file in user_patch_files().items():
+    own = meanings(patches)
+    for name, file in _user_patch_files(patches).items():
         try:
             message, diffs = _read_mail(file)
             if not diffs:
@@ -60,6 +66,8 @@ def load_series() -> list[Patch]:
             raise TorchPatchesError(
                 f"{error}. Run `torch-patches remove {name}` and add it again."
             ) from None
+        required = [n for r in message.values("Requires") for n in own.get(r, [r])]
+        message = message.without("Requires").plus("Requires", *required)
         patches.append(Patch(name, message, diffs, user_file=str(file)))
     return patches
 

@@ -67,6 +67,7 @@ def _patch_data(outcome: Outcome) -> dict[str, Any]:
     return {
         "name": outcome.patch.name,
         "subject": outcome.patch.message.subject,
+        "part_of": outcome.patch.part_of,
         "state": outcome.state,
         "reason": outcome.reason or None,
         "backport": format_release(outcome.backport) if outcome.backport else None,

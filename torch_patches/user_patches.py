@@ -10,8 +10,9 @@ from torch_patches.errors import suggestion, TorchPatchesError
 from torch_patches.foreign import ForeignPatch, MAX_BYTES, read_foreign_patch
 from torch_patches.installed import encode, InstalledTorch
 from torch_patches.mail import format_mail, Message
+from torch_patches.names import meanings
 from torch_patches.placement import place
-from torch_patches.series import load_series, series_names, user_patch_files
+from torch_patches.series import load_own_series, load_series, user_patch_files
 
 
 def patch_name(text: str) -> str:
@@ -24,7 +25,7 @@ def add(file: Path, name: str, torch: InstalledTorch) -> ForeignPatch:
     try:
         with open(file, "rb") as stream:
             foreign = read_foreign_patch(stream.read(MAX_BYTES + 1))
-        if not name or name in [patch.name for patch in patches]:
+        if not name or name in meanings(patches):
             raise TorchPatchesError(
                 f"the name {name!r} is {'taken' if name else 'empty'}; give --name"
             )
@@ -45,7 +46,7 @@ def add(file: Path, name: str, torch: InstalledTorch) -> ForeignPatch:
 
 def remove(name: str) -> None:
     files = user_patch_files()
-    if name in series_names():
+    if name in meanings(load_own_series()):
         raise TorchPatchesError(
             f"{name} is part of the series. Leave it out with TORCH_PATCHES_SKIP={name}."
         )

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from toy import (
+    add_trailer,
     clean_variables,
     DOUBLED,
     git,
@@ -111,6 +112,22 @@ def test_lint(project):
         "torch_patches/patches/stray.patch: belongs to no patch in the series",
         "torch_patches/modules/torch/stray.py: belongs to no patch in the series",
     ]
+
+
+def test_parts(project):
+    pytest.importorskip("ruff")
+    add_trailer(project.package, "fix_negate", "Part-Of: fix_double")
+    add_trailer(project.package, "fix_double", "Part-Of: fix_all")
+    assert project.series("lint", status=1).splitlines()[1:] == [
+        "fix_negate: needs Part-Of: fix_all too, as fix_double has it"
+    ]
+    add_trailer(project.package, "fix_negate", "Part-Of: fix_all")
+    assert "no problem" in project.series("lint")
+    proofs = json.loads(project.tool("prove.py", "fix_all", "--format=json"))
+    assert {p["name"]: p["verdict"] for p in proofs["patches"]} == {
+        "fix_double": "fixes a fault",
+        "fix_negate": "fixes a fault",
+    }
 
 
 def retyped(ops):

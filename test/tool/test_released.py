@@ -68,9 +68,11 @@ def test_patch_names(released, tmp_path):
     for variable, state in (("ONLY", "applied"), ("SKIP", "skipped")):
         selection = {f"TORCH_PATCHES_{variable}": ",".join(names)}
         status = run(tmp_path, "-m", "torch_patches", "status", "--json", **selection)
-        states = {p["name"]: p["state"] for p in json.loads(status.stdout)["patches"]}
-        assert set(names) <= set(states)
-        assert state in states.values()
+        patches = json.loads(status.stdout)["patches"]
+        meant = [p for p in patches if {p["name"], *p["part_of"]} & set(names)]
+        assert set(names) <= {n for p in meant for n in (p["name"], *p["part_of"])}
+        assert all((p["state"] == "skipped") == (state == "skipped") for p in meant)
+        assert state in {p["state"] for p in meant}
     succeeds(
         tmp_path, "-m", "torch_patches", "export", "mails", *names, "--release=2.16"
     )

@@ -126,6 +126,11 @@ def install_tool(root):
     return package
 
 
+def add_trailer(package, name, trailer):
+    file = package / "patches" / f"{name}.patch"
+    file.write_text(file.read_text().replace("\nBase: ", f"\n{trailer}\nBase: "))
+
+
 def clean_variables():
     dropped = ("TORCH_PATCHES", "PYTHON", "PYTEST", "XDG_")
     return {k: v for k, v in os.environ.items() if not k.startswith(dropped)}

@@ -18,12 +18,14 @@ from torch_patches.settings import Settings
 
 
 FAILURES = ("silent", "loud", "missing")
-_TRAILERS = {"Symptom", "Failure", "Test", "Requires", "Bug", "Adds", "Base"}
+_TRAILERS = {"Symptom", "Failure", "Test", "Requires", "Part-Of", "Bug", "Adds", "Base"}
 
 
 def lint(patches: Sequence[Patch], torch: InstalledTorch) -> Iterator[str]:
     for position, patch in enumerate(patches):
         for problem in _patch_problems(patch, patches[:position]):
+            yield f"{patch.name}: {problem}"
+        for problem in _part_problems(patch, patches):
             yield f"{patch.name}: {problem}"
     yield from _orphans(patches)
     outcomes = make_plan(patches, torch, Settings()).outcomes
@@ -63,6 +65,16 @@ def _patch_problems(patch: Patch, earlier: Sequence[Patch]) -> Iterator[str]:
             yield f"its {format_release(release)} backport of {path} is stale; rebase"
 
 
+def _part_problems(patch: Patch, patches: Sequence[Patch]) -> Iterator[str]:
+    for name in patch.part_of:
+        if name == patch.name or not name.isidentifier():
+            yield f"Part-Of: must give one other name, not {name!r}"
+    for whole in patches:
+        if whole.name in patch.part_of:
+            for name in sorted(set(whole.part_of) - set(patch.part_of)):
+                yield f"needs Part-Of: {name} too, as {whole.name} has it"
+
+
 def _orphans(patches: Sequence[Patch]) -> Iterator[str]:
     names = {f"{patch.name}.patch" for patch in patches}
     modules = {
@@ -83,7 +95,7 @@ def _fit_problems(
     if outcome.state != "applied":
         return
     patch = outcome.patch
-    alone = make_plan(patches, torch, Settings(only=(patch.name,)))
+    alone = make_plan(patches, torch, Settings(only=(patch.exact_name,)))
     for own in alone.outcomes:
         if own.patch is patch and own.state != "applied":
             yield f"does not apply with only its requirements ({own.reason})"

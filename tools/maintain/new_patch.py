@@ -6,7 +6,8 @@ from maintain import REPOSITORY
 from maintain.tree import Tree
 from torch_patches.errors import TorchPatchesError
 from torch_patches.mail import Message
-from torch_patches.series import series_names
+from torch_patches.names import meanings
+from torch_patches.series import load_own_series
 
 
 PLACEHOLDER = "FILL IN"
@@ -34,7 +35,10 @@ OWNERS = {
 def start_patch(tree: Tree, name: str, area: str) -> None:
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         raise TorchPatchesError(f"the name {name!r} is not in snake_case.")
-    if name in {*series_names(), *(commit.name for commit in tree.commits())}:
+    if name in {
+        *meanings(load_own_series()),
+        *(commit.name for commit in tree.commits()),
+    }:
         raise TorchPatchesError(f"there is a patch named {name} already.")
     test = f"test/{area}/test_{name}.py"
     tree.commit(

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from torch_patches.errors import TorchPatchesError, UsageError
 from torch_patches.installed import InstalledTorch
+from torch_patches.names import select
 from torch_patches.proof.formats import FORMATS
 from torch_patches.proof.verdicts import FIXES, NOT_NEEDED, Proof, prove
-from torch_patches.series import check_names, load_own_series
+from torch_patches.series import load_own_series
 
 
 _TEST_LIBRARIES = ("expecttest", "numpy", "pytest")
@@ -36,12 +37,11 @@ def proofs(torch: InstalledTorch, arguments: argparse.Namespace) -> Iterator[Pro
     if arguments.jobs < 1:
         raise UsageError("--jobs must be 1 or more.")
     patches = load_own_series()
-    check_names(arguments.names, [patch.name for patch in patches])
+    chosen = select(patches, arguments.names) or patches
     if lacking := [n for n in _TEST_LIBRARIES if not importlib.util.find_spec(n)]:
         raise TorchPatchesError(
             f"the patches' tests need more. Run: pip install {' '.join(lacking)}"
         )
-    chosen = [p for p in patches if not arguments.names or p.name in arguments.names]
     with ThreadPoolExecutor(arguments.jobs) as pool:
         results = pool.map(
             lambda patch: prove(patch, patches, torch, arguments.quick), chosen

@@ -30,7 +30,7 @@ def prove(
 
     If ``quick``, the second stops after the test that failed in the first.
     """
-    plan = make_plan(patches, torch, Settings(only=(patch.name,)))
+    plan = make_plan(patches, torch, Settings(only=(patch.exact_name,)))
     outcome = next(o for o in plan.outcomes if o.patch is patch)
     others = [o for o in plan.outcomes if o is not outcome]
     files_without = {path: text for o in others for path, text in o.after.items()}

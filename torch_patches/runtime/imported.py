@@ -8,9 +8,10 @@ from collections.abc import Iterable
 from torch_patches.errors import TorchPatchesError
 from torch_patches.hook import TorchFinder
 from torch_patches.installed import InstalledTorch
+from torch_patches.names import select
 from torch_patches.overlay import is_overlay, MANIFEST
 from torch_patches.plan import make_plan, Outcome, present_patches
-from torch_patches.series import check_names, load_series
+from torch_patches.series import load_series
 from torch_patches.settings import Settings
 
 
@@ -37,12 +38,12 @@ def active() -> list[str]:
 def require(*names: str) -> None:
     """Raise, with the cause, unless the imported torch has each of these patches."""
     patches = load_series()
-    check_names(names, [patch.name for patch in patches])
+    wanted = {patch.name for patch in select(patches, names)}
     if "torch" not in sys.modules:
         raise TorchPatchesError(
             "torch is not imported yet. Import it before require()."
         )
-    if missing := set(names) - set(active()):
+    if missing := wanted - set(active()):
         plan = make_plan(patches, _stock_torch(), Settings.from_environment())
         raise TorchPatchesError(
             _explain(o for o in plan.outcomes if o.patch.name in missing)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from torch_patches.errors import TorchPatchesError, UsageError
 from torch_patches.patch import Patch
-from torch_patches.search.advice import export_line, skip_line
+from torch_patches.search.advice import export_line, only_line, skip_line
 from torch_patches.search.minimize import culprits, fewest, Undecided, whole, without
 from torch_patches.search.trials import Trials
 
@@ -122,7 +122,7 @@ def _bisect(judge: Judge, patches: Sequence[Patch], repeats: int) -> int:
         is_users = any(patch.user_file for patch in patches if patch.name in found)
         named = whole(patches, found) if is_users else found
         print(f"It fails on stock torch, and passes with {_listed(found, patches)}.")
-        print(f"  to apply no others: TORCH_PATCHES_ONLY={','.join(named)}")
+        print(f"  to apply no others: {only_line(named)}")
         print(f"  to take to a fork:  {export_line(named)}")
     else:
         groups = culprits(patches, judge.fails)

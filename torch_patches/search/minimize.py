@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from torch_patches.errors import TorchPatchesError
+from torch_patches.names import spell
 from torch_patches.patch import Patch
 from torch_patches.plan import skip_reasons
 from torch_patches.series import with_requirements
@@ -23,8 +24,8 @@ def whole(patches: Sequence[Patch], names: Sequence[str]) -> list[str]:
 
 
 def without(patches: Sequence[Patch], names: Sequence[str]) -> list[Patch]:
-    """What TORCH_PATCHES_SKIP leaves."""
-    skipped = skip_reasons(patches, Settings(skip=tuple(names)))
+    """What is left when just these patches are skipped."""
+    skipped = skip_reasons(patches, Settings(skip=tuple(spell(patches, names))))
     return [patch for patch in patches if patch.name not in skipped]
 
 

@@ -59,7 +59,7 @@ class Trials:
 
     def environment(self, names: Iterable[str]) -> dict[str, str]:
         """The variables for these patches and their requirements; none is stock."""
-        chosen = [patch.name for patch in with_requirements(self.patches, names)]
+        chosen = [patch.exact_name for patch in with_requirements(self.patches, names)]
         return {
             **os.environ,
             "TORCH_PATCHES": "strict" if chosen else "0",
