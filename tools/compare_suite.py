@@ -17,9 +17,9 @@ from collections import Counter
 from concurrent.futures import as_completed, ThreadPoolExecutor
 from pathlib import Path
 
-from benchmark_workers import environment
 from tqdm import tqdm
 
+from benchmarks.workers import environment
 from suite.record import WHOLE_FILE
 from suite.run import FileRun, Outcome
 from torch_patches.errors import TorchPatchesError

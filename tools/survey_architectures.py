@@ -18,10 +18,9 @@ import sys
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from benchmark_workers import environment
-
 from architectures import ARCHITECTURES
 from architectures.table import Results, summary, write_table
+from benchmarks.workers import environment
 from maintain import REPOSITORY
 from torch_patches.checker.report import Report
 from torch_patches.errors import suggestion

@@ -6,14 +6,27 @@ import sys
 from pathlib import Path
 
 
+TOOLS = Path(__file__).resolve().parent.parent
+
+
+def command(benchmark: str, *arguments: str) -> list[str]:
+    """Runs the benchmark whose `__file__` is given, in a new process."""
+    runner = str(TOOLS / "benchmark.py")
+    return [sys.executable, runner, Path(benchmark).stem, *arguments]
+
+
+def options_given() -> list[str]:
+    """The command line after the benchmark's name."""
+    return sys.argv[2:]
+
+
 def environment(patched: bool) -> dict[str, str]:
     """The variables of a process on stock torch, or on this checkout's series."""
     path = ""
     if patched:
-        command = [sys.executable, "-m", "torch_patches", "build"]
-        root = Path(__file__).resolve().parent.parent
-        overlay = subprocess.check_output(command, cwd=root, text=True).strip()
-        path = str(Path(overlay).parent)
+        build = [sys.executable, "-m", "torch_patches", "build"]
+        overlay = subprocess.check_output(build, cwd=TOOLS.parent, text=True)
+        path = str(Path(overlay.strip()).parent)
     return {
         **os.environ,
         "TORCH_PATCHES": "0",
@@ -27,7 +40,7 @@ class Worker:
 
     def __init__(self, script: str, patched: bool) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, script, "--serve"],
+            command(script, "--serve"),
             env=environment(patched),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -1,5 +1,5 @@
 """
-Models for benchmark_split_cat.py.
+Models for the split_cat benchmark.
 
 A name is a family and a number of pieces, such as act512. Each synthetic model has
 a method `by_hand` with the same maths, written as someone who knew Inductor would.

@@ -1,24 +1,22 @@
-"""Time the export of a stateful model, and each kind of call, as a ratio to stock torch.
-
-    python tools/benchmark_calls.py [--rounds N]
+"""Time the export of a stateful model, and each kind of call.
 
 The called model is tiny, so that a call is almost all overhead. It takes a dict and a
-keyword argument, and has a guard. Processes with and without the series take turns, and
-report CPU time. A second stock process shows how much of a ratio is noise.
+keyword argument, and has a guard.
 """
 
 import argparse
 import functools
-import gc
-import statistics
-import sys
 import tempfile
-import time
 from collections.abc import Callable
 from typing import Any
 
-from benchmark_constants import describe
-from benchmark_workers import stock_patched_and_control, take_turns
+from benchmarks.steps import (
+    add_worker_arguments,
+    answer,
+    compare,
+    cpu_seconds,
+    workers_for,
+)
 
 
 # How often each step runs for one figure.
@@ -84,38 +82,15 @@ def serve() -> None:
     steps = {"export": export_stateful_model(), **calls()}
     for step in steps.values():
         step()  # Imports and caches.
-    gc.freeze()
-    for name in map(str.strip, sys.stdin):
-        step = steps[name]
-        gc.collect()
-        start = time.process_time()
-        for _ in range(REPEATS[name]):
-            step()
-        print((time.process_time() - start) / REPEATS[name], flush=True)
-    gc.unfreeze()
+    answer(lambda name: cpu_seconds(steps[name], REPEATS[name]))
 
 
-def compare(rounds: int) -> None:
-    workers = stock_patched_and_control(__file__)
-    for name in REPEATS:
-        before, after, again = take_turns(workers, name, rounds)
-        print(f"{name}, {1000 * statistics.median(before):.3f} ms on stock")
-        print("  series/stock", describe(after, before))
-        print("  stock/stock ", describe(again, before))
-    for worker in workers:
-        worker.close()
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_worker_arguments(parser, rounds=30)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=30)
-    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.serve:
-        serve()
-    else:
-        compare(options.rounds)
-
-
-if __name__ == "__main__":
-    main()
+def run(arguments: argparse.Namespace) -> None:
+    if arguments.serve:
+        return serve()
+    with workers_for(__file__) as workers:
+        compare(workers, REPEATS, arguments.rounds)

@@ -1,7 +1,5 @@
 """Compile recurrent layers with a dynamic length, and time the package beside eager.
 
-    python tools/benchmark_recurrent.py [--rounds N] [--hidden N] [--batch N]
-
 Each layer is compiled from a short and from a long example, with empty caches.
 Both packages then run at several lengths, taking turns with eager on one thread.
 """
@@ -11,10 +9,11 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
-from statistics import median
 from typing import Any
 
 import torch
+from benchmarks.report import print_header, print_row, ratio
+from benchmarks.steps import positive
 from torch._inductor.utils import fresh_cache
 
 
@@ -25,63 +24,60 @@ LENGTHS = (2, 50, 200)
 def compile_package(
     model: torch.nn.Module, example: torch.Tensor, path: str
 ) -> tuple[int, float]:
-    """The nodes that Inductor lowers, and the seconds from export to the package."""
+    """The nodes that Inductor lowers, and the CPU seconds from export to the package."""
     graphs: list[torch.fx.Graph] = []
     shapes = ({0: torch.export.Dim("time", max=max(LENGTHS))},)
     with fresh_cache():
-        start = time.perf_counter()
+        start = sum(os.times()[:4])
         torch._inductor.aoti_compile_and_package(
             torch.export.export(model, (example,), dynamic_shapes=shapes),
             package_path=path,
             inductor_configs={"post_grad_custom_post_pass": graphs.append},
         )
-        seconds = time.perf_counter() - start
+        seconds = sum(os.times()[:4]) - start
     return sum(len(graph.nodes) for graph in graphs), seconds
 
 
-def milliseconds(
+def time_in_turns(
     calls: list[Callable[[torch.Tensor], Any]], x: torch.Tensor, rounds: int
-) -> list[float]:
+) -> list[list[float]]:
     samples: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds):
         for call, times in zip(calls, samples):
             start = time.perf_counter()
             call(x)
             times.append(time.perf_counter() - start)
-    return [1000 * median(times) for times in samples]
+    return samples
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=200)
-    parser.add_argument("--hidden", type=int, default=128)
-    parser.add_argument("--batch", type=int, default=4)
-    options = parser.parse_args()
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rounds", type=positive, default=200)
+    parser.add_argument("--hidden", type=positive, default=128)
+    parser.add_argument("--batch", type=positive, default=4)
+
+
+def run(arguments: argparse.Namespace) -> None:
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
 
     def frames(length: int) -> torch.Tensor:
-        return torch.randn(length, options.batch, options.hidden)
+        return torch.randn(length, arguments.batch, arguments.hidden)
 
     with tempfile.TemporaryDirectory() as folder:
         path = os.path.join(folder, "warm_up.pt2")
         # The first compilation of a process also pays for imports and probes
-        compile_package(torch.nn.RNN(options.hidden, 2), frames(3), path)
+        compile_package(torch.nn.RNN(arguments.hidden, 2), frames(3), path)
+        speeds = [f"eager / package at {length}" for length in LENGTHS]
+        print_header("layer", "example length", "nodes", "compile s", *speeds)
         for layer in torch.nn.LSTM, torch.nn.GRU:
-            model = layer(options.hidden, options.hidden).eval()
+            model = layer(arguments.hidden, arguments.hidden).eval()
             for length in EXAMPLE_LENGTHS:
                 path = os.path.join(folder, f"{layer.__name__}_{length}.pt2")
                 nodes, seconds = compile_package(model, frames(length), path)
-                print(f"{model}, example of {length}: {nodes} nodes, {seconds:.1f} s")
+                row = [layer.__name__, length, nodes, f"{seconds:.1f}"]
                 package = torch._inductor.aoti_load_package(path)
                 for x in map(frames, LENGTHS):
                     torch.testing.assert_close(package(x), model(x))
-                    eager, compiled = milliseconds([model, package], x, options.rounds)
-                    print(
-                        f"  length {len(x):3}: eager {eager:.3f} ms, package "
-                        f"{compiled:.3f} ms, {eager / compiled:.2f} times as fast"
-                    )
-
-
-if __name__ == "__main__":
-    main()
+                    eager, ours = time_in_turns([model, package], x, arguments.rounds)
+                    row.append(ratio(eager, ours))
+                print_row(row)
