@@ -5,13 +5,18 @@ Exits with 1 if a patch is broken here or does not apply.
 """
 
 import argparse
+import contextlib
 import sys
 
 from maintain.records import record, recorded
+from maintain.resilience import hide_backports, in_another_form
 from torch_patches.errors import TorchPatchesError
 from torch_patches.installed import format_release, InstalledTorch
+from torch_patches.names import select
+from torch_patches.patch import Patch
 from torch_patches.proof.command import add_arguments, proofs, report
-from torch_patches.proof.verdicts import FIXES
+from torch_patches.proof.verdicts import BROKEN, FIXES
+from torch_patches.series import load_own_series
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,13 +33,24 @@ def parse_arguments() -> argparse.Namespace:
         action="store_true",
         help="also fail unless each patch fixes a fault, and is recorded so",
     )
+    parser.add_argument(
+        "--unseen",
+        action="store_true",
+        help="hide this release's backports, and fail only if a patch is broken. With "
+        "--record or --check this comes second, for just the patches that it changes, "
+        "and is not recorded",
+    )
     return parser.parse_args()
 
 
-def main() -> int:
-    arguments, torch = parse_arguments(), InstalledTorch.find()
+def prove_as_shipped(
+    chosen: list[Patch],
+    patches: list[Patch],
+    torch: InstalledTorch,
+    arguments: argparse.Namespace,
+) -> int:
     release, results = format_release(torch.release), []
-    for proof in proofs(torch, arguments):
+    for proof in proofs(chosen, patches, torch, arguments):
         results.append(proof)
         if arguments.record:
             record(proof.name, release, proof.verdict)
@@ -49,6 +65,37 @@ def main() -> int:
     if unproven:
         print(f"not proven, or not recorded: {', '.join(unproven)}", file=sys.stderr)
     return int(bool(unproven))
+
+
+def prove_unseen(
+    names: set[str],
+    patches: list[Patch],
+    torch: InstalledTorch,
+    arguments: argparse.Namespace,
+) -> int:
+    unseen = hide_backports(patches, torch)
+    chosen = [patch for patch in unseen if patch.name in names]
+    results = list(proofs(chosen, unseen, torch, arguments))
+    report(torch, results, arguments.format)
+    return int(any(proof.verdict == BROKEN for proof in results))
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    torch, patches = InstalledTorch.find(), load_own_series()
+    chosen = select(patches, arguments.names) or patches
+    names = {patch.name for patch in chosen}
+    if arguments.unseen and not (arguments.record or arguments.check):
+        return prove_unseen(names, patches, torch, arguments)
+    status = prove_as_shipped(chosen, patches, torch, arguments)
+    if arguments.unseen:
+        names &= in_another_form(patches, torch)
+        # Standard output stays one document.
+        with contextlib.redirect_stdout(sys.stderr):
+            print(f"patches that differ with the backports hidden: {len(names)}")
+            if names:
+                status |= prove_unseen(names, patches, torch, arguments)
+    return status
 
 
 if __name__ == "__main__":

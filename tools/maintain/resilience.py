@@ -9,13 +9,28 @@ from torch_patches.plan import make_plan
 from torch_patches.settings import Settings
 
 
-def misfits(patches: Sequence[Patch], torch: InstalledTorch) -> list[str]:
-    """What `status` would leave out if a release had no backports, each with its reason."""
-    unseen = [
+def hide_backports(patches: Sequence[Patch], torch: InstalledTorch) -> list[Patch]:
+    return [
         replace(
             p, backports={r: b for r, b in p.backports.items() if r != torch.release}
         )
         for p in patches
     ]
-    outcomes = make_plan(unseen, torch, Settings()).outcomes
+
+
+def in_another_form(patches: Sequence[Patch], torch: InstalledTorch) -> set[str]:
+    """The patches that still apply, but that differ or require one that does."""
+    usual = make_plan(patches, torch, Settings()).outcomes
+    unseen = make_plan(hide_backports(patches, torch), torch, Settings()).outcomes
+    names: set[str] = set()
+    for before, after in zip(usual, unseen):
+        differs = (before.state, before.backport) != (after.state, after.backport)
+        if not after.left_out and (differs or names & set(after.patch.requires)):
+            names.add(after.patch.name)
+    return names
+
+
+def misfits(patches: Sequence[Patch], torch: InstalledTorch) -> list[str]:
+    """What `status` would leave out if a release had no backports, each with its reason."""
+    outcomes = make_plan(hide_backports(patches, torch), torch, Settings()).outcomes
     return [f"{o.patch.name} ({o.reason})" for o in outcomes if o.left_out]

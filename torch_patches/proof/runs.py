@@ -1,16 +1,18 @@
-"""Run tests with pytest, on a torch in which chosen files are patched."""
+"""Run test files with pytest, on a torch in which chosen files are patched."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from xml.etree import ElementTree
+from typing import NamedTuple
 
 from torch_patches.installed import encode, InstalledTorch
 from torch_patches.overlay import MANIFEST
@@ -19,74 +21,132 @@ from torch_patches.series import read_test
 from torch_patches.shadow import write_shadow
 
 
-_SECONDS_PER_RUN = 1200
+_SECONDS_PER_TEST = 1200
 # A handler on its trace logger makes torch serialize each graph that it compiles.
-_PYTEST_INI = "[pytest]\naddopts = -p no:cacheprovider -p no:logging --tb=line\n"
-_CONFTEST = """\
-import gc
-
-# Importing torch and tracing make millions of objects that stay alive.
-gc.set_threshold(200_000)
-
-
-def pytest_collection_modifyitems(items):
-    items[:] = items[:{first}]
+_PYTEST_INI = """\
+[pytest]
+addopts = -p no:cacheprovider -p no:logging --tb=line --continue-on-collection-errors
 """
 _thread = threading.local()
 
 
 @dataclass(frozen=True)
+class Order:
+    """What to run of a file. It always stops at the first failure."""
+
+    only: Sequence[str] | None = None
+    until_a_pass: bool = False
+
+
+class Entry(NamedTuple):
+    test: str  # pytest's node id, or a path for what befell a file as a whole
+    outcome: str  # started, passed, failed or skipped
+    cause: str = ""
+
+    @property
+    def file(self) -> str:
+        return self.test.partition("::")[0]
+
+    def __str__(self) -> str:
+        first_line = self.cause.strip().partition("\n")[0]
+        return f"{self.test.rpartition('::')[2]}: {first_line[:160]}"
+
+
+@dataclass(frozen=True)
 class Run:
-    passed: int
-    failures: list[str]
+    entries: list[Entry] = field(default_factory=list)
     crash: str = ""  # why pytest gave no verdict on the tests
-    reached: int = 0  # how many tests it came to, skipped ones included
+
+    @property
+    def passed(self) -> int:
+        return sum(entry.outcome == "passed" for entry in self.entries)
+
+    @property
+    def failures(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.outcome == "failed"]
 
 
-def run_tests(
-    tests: Sequence[str],
-    torch: InstalledTorch,
-    files: Texts,
-    stop_at_failure: bool,
-    first: int | None = None,
-) -> Run:
-    if not tests:
-        return Run(0, [], "it names no test")
+def run_files(
+    orders: Mapping[str, Order], torch: InstalledTorch, files: Texts
+) -> dict[str, Run]:
+    """One process runs them all. If it dies, another takes the files that are left."""
+    if not orders:
+        return {}
     with _shadow(torch, files) as site:
-        report = site / "report.xml"
         # Copies, so that no bytecode or configuration of the user's comes into it.
-        for test in tests:
+        for test in orders:
             (site / test).parent.mkdir(parents=True, exist_ok=True)
             (site / test).write_bytes(encode(read_test(test)))
         (site / "pytest.ini").write_text(_PYTEST_INI)
-        (site / "conftest.py").write_text(_CONFTEST.format(first=first))
-        path = os.pathsep.join(filter(None, (str(site), os.environ.get("PYTHONPATH"))))
-        variables = {"PYTHONPATH": path, "TORCH_PATCHES": "0", "PYTEST_ADDOPTS": ""}
-        command = [sys.executable, "-m", "pytest", "-q"]
-        command += [f"--junitxml={report}", f"--maxfail={int(stop_at_failure)}", *tests]
-        try:
-            done = subprocess.run(
-                command,
-                cwd=site,
-                env=os.environ | variables,
-                capture_output=True,
-                text=True,
-                timeout=_SECONDS_PER_RUN,
-            )
-        except subprocess.TimeoutExpired:
-            return Run(0, [f"no end after {_SECONDS_PER_RUN} s"])
-        if done.returncode < 0:
-            return Run(0, [f"killed by signal {-done.returncode}"])
-        if not report.exists() or done.returncode > 2:
-            return Run(
-                0,
-                [],
-                _first_line((done.stderr or done.stdout).strip().rpartition("\n")[2]),
-            )
-        run = _read_report(report)
-    if done.returncode and not run.failures:
-        return Run(run.passed, ["a subtest failed"])
-    return run
+        (site / "orders.json").write_text(json.dumps(orders, default=asdict))
+        shutil.copyfile(Path(__file__).with_name("recorder.py"), site / "conftest.py")
+        return _run_to_the_end(site, list(orders))
+
+
+def _run_to_the_end(site: Path, tests: list[str]) -> dict[str, Run]:
+    if not tests:
+        return {}
+    journal, death = _run_pytest(site, tests)
+    if not journal:
+        return dict.fromkeys(tests, Run(crash=death or "no test ran"))
+    if death and journal[-1].outcome == "started":
+        journal.append(Entry(journal[-1].test, "failed", death))
+    elif death and len(tests) == 1:
+        journal.append(Entry(tests[0], "failed", death))
+    elif death:  # between tests or on the way out, so any file may be the cause
+        half = len(tests) // 2
+        return _run_to_the_end(site, tests[:half]) | _run_to_the_end(site, tests[half:])
+    runs: dict[str, Run] = {}
+    for entry in journal:
+        if entry.outcome != "started":
+            runs.setdefault(entry.file, Run()).entries.append(entry)
+    left = [test for test in tests if test not in runs]
+    if death:
+        return runs | _run_to_the_end(site, left)
+    return runs | dict.fromkeys(left, Run(crash="no test ran"))
+
+
+def _run_pytest(site: Path, tests: list[str]) -> tuple[list[Entry], str]:
+    """The journal, and why the process ended if it did so before its time."""
+    journal, log = site / "journal", site / "log"
+    journal.write_text("")
+    path = os.pathsep.join(filter(None, (str(site), os.environ.get("PYTHONPATH"))))
+    variables = {"PYTHONPATH": path, "TORCH_PATCHES": "0", "PYTEST_ADDOPTS": ""}
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "pytest", "-q", *tests],
+            cwd=site,
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+    code = _wait(process, journal)
+    entries = [Entry(*json.loads(line)) for line in journal.read_text().splitlines()]
+    if code is None:
+        return entries, f"no end after {_SECONDS_PER_TEST} s"
+    if code < 0:
+        return entries, f"killed by signal {-code}"
+    if entries[-1:] == [Entry("", "finished")]:
+        return entries[:-1], ""
+    last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+    return entries, f"exit code {code}: {last_line[:160]}"
+
+
+def _wait(process: subprocess.Popen[bytes], journal: Path) -> int | None:
+    """The exit code, or None if the journal stood still for too long."""
+    size, since = 0, time.monotonic()
+    try:
+        while time.monotonic() - since < _SECONDS_PER_TEST:
+            try:
+                return process.wait(1)
+            except subprocess.TimeoutExpired:
+                if journal.stat().st_size != size:
+                    size, since = journal.stat().st_size, time.monotonic()
+        return None
+    finally:
+        process.kill()
+        process.wait()
 
 
 @contextmanager
@@ -102,19 +162,3 @@ def _shadow(torch: InstalledTorch, files: Texts) -> Iterator[Path]:
         yield site
     finally:
         shutil.rmtree(site)
-
-
-def _read_report(report: Path) -> Run:
-    passed, failures = 0, []
-    cases = list(ElementTree.parse(report).iter("testcase"))
-    for case in cases:
-        faults = [*case.findall("failure"), *case.findall("error")]
-        failures += [
-            f"{case.get('name')}: {_first_line(f.get('message', ''))}" for f in faults
-        ]
-        passed += not faults and case.find("skipped") is None
-    return Run(passed, failures, reached=len(cases))
-
-
-def _first_line(text: str) -> str:
-    return text.strip().partition("\n")[0][:160]
