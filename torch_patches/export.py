@@ -5,6 +5,7 @@ from pathlib import Path
 from torch_patches.differ import make_diff
 from torch_patches.diffs import FileDiff
 from torch_patches.errors import TorchPatchesError
+from torch_patches.fork_tests import fork_path, fork_text
 from torch_patches.installed import (
     check_supported,
     encode,
@@ -57,19 +58,28 @@ def _exact_diffs(outcome: Outcome) -> list[FileDiff]:
 
 def _stored_diffs(patch: Patch, release: Release) -> list[FileDiff]:
     """A patch as it is kept for a release, for when that torch is not at hand."""
-    diffs: dict[str, FileDiff] = {}
+    modules: dict[str, FileDiff] = {}
+    edits = []
     for diff in patch.variant_for(release).diffs:
-        if diff.path in diffs:  # a backport's edit to a module that the patch adds
-            text = apply_diff(diff, apply_diff(diffs[diff.path], None))
-            diff = FileDiff.creating(diff.path, text or "")
-        diffs[diff.path] = diff
-    return list(diffs.values())
+        if diff.creates:
+            modules[diff.path] = diff
+        elif diff.path in modules:  # a backport's edit to a module that the patch adds
+            text = apply_diff(diff, apply_diff(modules[diff.path], None))
+            modules[diff.path] = FileDiff.creating(diff.path, text or "")
+        else:  # git takes a second diff of one file on top of the first
+            edits.append(diff)
+    return [*modules.values(), *edits]
 
 
-def write_mails(folder: Path, commits: list[Commit]) -> list[Path]:
+def write_mails(
+    folder: Path, commits: list[Commit], release: Release | None = None
+) -> list[Path]:
     mails = {}
     for number, (patch, diffs) in enumerate(commits, 1):
-        tests = [FileDiff.creating(path, read_test(path)) for path in patch.tests]
+        tests = [
+            FileDiff.creating(fork_path(path), fork_text(read_test(path), release))
+            for path in patch.tests
+        ]
         mail = format_mail(_message(patch), diffs + tests, f"{number}/{len(commits)}")
         mails[folder / f"{number:04}-{patch.name}.patch"] = encode(mail)
     # `git am DIR/*.patch` would take these too, and they may be the user's work.
@@ -86,4 +96,6 @@ def write_mails(folder: Path, commits: list[Commit]) -> list[Path]:
 
 
 def _message(patch: Patch) -> Message:
-    return patch.message.without("Adds", "Base", "Part-Of")
+    message = patch.message.without("Adds", "Base", "Part-Of")
+    trailers = ((k, fork_path(v) if k == "Test" else v) for k, v in message.trailers)
+    return Message(message.subject, message.prose, tuple(trailers))
