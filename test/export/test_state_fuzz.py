@@ -32,6 +32,9 @@ REFUSALS = [
     (r"self\.[\w.]+ = ", r"Cannot export the assignment to"),
     (r"self\.lazy = ", r"Cannot export the first use of"),
 ]
+if torch.__version__ < "2.16":
+    # There, as on stock, load records no value for a region that returns nothing.
+    REFUSALS.append((r"no_grad", r"wrap_with_set_grad_enabled\w* is missing val field"))
 LEFT_OUT = r"leaves out the assignment to ([\w.]+)"
 VERDICTS = RIGHT, WARNED, REFUSED, UNEXPLAINED, WRONG = (
     "right",
