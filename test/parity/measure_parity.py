@@ -54,6 +54,11 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     # What is imported on first use should not count against the first step.
     run_exported(perceptron(), lambda ep: saved_and_loaded(ep.run_decompositions()))()
+    if group == "inductor":
+        # Before 2.14 these probes import torch several times, in each child anew.
+        from torch._inductor.cpu_vec_isa import pick_vec_isa
+
+        pick_vec_isa()
     gc.freeze()
     names = [name for name, program in PROGRAMS.items() if program.group == group]
     figures = {name: measure_in_child(name) for name in names}

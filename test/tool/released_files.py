@@ -46,7 +46,10 @@ def write(folder):
         node.meta["custom"] = tag
     torch.export.save(ep, folder / "program.pt2")
     torch._inductor.aoti_compile_and_package(
-        torch.export.export(Towers(0), (X,)), package_path=str(folder / "package.pt2")
+        torch.export.export(Towers(0), (X,)),
+        package_path=str(folder / "package.pt2"),
+        # They are made for each overlay, and this one compiles only once.
+        inductor_configs={"aot_inductor.precompile_headers": False},
     )
     assert torch._dynamo.utils.counters["inductor"]["scmerge_matmuls_batched"]
     assert torch._inductor.config.aot_inductor.precompute_constants
