@@ -22,7 +22,7 @@ HEADER = """\
 wrong result, a *loud* one is an error, and *missing* is a feature or a speed-up.
 A release counts as affected where the patch's test fails without it and passes with
 it, on CPU, as recorded by `tools/prove.py --record`. A release that is not listed may
-also just not have been tried with that patch alone.
+also just not have been tried.
 
 | Patch | Symptom on stock torch | Failure | Releases affected | Upstream |
 |---|---|---|---|---|
