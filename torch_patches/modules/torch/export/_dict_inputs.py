@@ -44,10 +44,18 @@ def reorder_dicts(tree: Any, spec: pytree.TreeSpec) -> Any:
 
 
 def tensors_by_key(tree: Any, spec: pytree.TreeSpec) -> list[torch.Tensor]:
-    """The tensors of ``tree`` in the order of ``spec``, for a compiled model.
+    """The tensors of ``(args, kwargs)`` in the order of ``spec``, for a compiled model.
 
     That takes nothing but tensors, so other values may be added or left out.
     """
+    args, kwargs = tree
+    # A small model runs in less time than it takes to walk the tree.
+    if not kwargs and all(type(arg) is torch.Tensor for arg in args):
+        return list(args)
+    return _tensors_by_key(tree, spec)
+
+
+def _tensors_by_key(tree: Any, spec: pytree.TreeSpec) -> list[torch.Tensor]:
     node_type = pytree._get_node_type(tree)
     if node_type not in pytree.SUPPORTED_NODES:
         return [tree] if isinstance(tree, torch.Tensor) else []
@@ -62,7 +70,7 @@ def tensors_by_key(tree: Any, spec: pytree.TreeSpec) -> list[torch.Tensor]:
             return _tensors(tree)
     tensors = []
     for child, child_spec in zip(children, spec.children()):
-        tensors += tensors_by_key(child, child_spec)
+        tensors += _tensors_by_key(child, child_spec)
     return tensors
 
 
