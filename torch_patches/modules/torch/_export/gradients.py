@@ -11,9 +11,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, TYPE_CHECKING, TypeVar
 
 import torch
 import torch.utils._pytree as pytree
@@ -30,13 +29,18 @@ from torch.fx.experimental.proxy_tensor import (
     get_proxy_mode,
     get_proxy_slot,
     has_proxy_slot,
+    make_fx,
     set_proxy_slot,
 )
 from torch.nn.attention import sdpa_kernel, SDPBackend
 from torch.overrides import TorchFunctionMode
 
 
-__all__ = ["at_needed_level", "check_visible_above_autograd", "with_gradients"]
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+__all__ = ["check_visible_above_autograd", "make_fx_at_needed_level", "with_gradients"]
 
 _T = TypeVar("_T")
 
@@ -102,7 +106,7 @@ def check_visible_above_autograd(tracer: Any, args: Any, kwargs: Any) -> None:
         state.below_autograd = True
 
 
-def at_needed_level(make_fx: Callable[..., Any]) -> Callable[..., Any]:
+def make_fx_at_needed_level() -> Callable[..., Any]:
     """Returns ``make_fx``, set to trace below autograd if export has started again."""
     if (state := _current.get()) is None or not state.below_autograd:
         return make_fx

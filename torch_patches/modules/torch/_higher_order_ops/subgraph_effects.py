@@ -9,11 +9,14 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
-from typing import Any
+from typing import Any, TYPE_CHECKING
 
 import torch
 from torch._subclasses.functional_tensor import PythonFunctionalizeAPI
+
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
 
 __all__ = ["NoTokens", "call_without_token", "runs_effects", "without_effect_tokens"]
@@ -25,8 +28,12 @@ class NoTokens(dict[Any, torch.Tensor]):
     """The tokens of a FunctionalTensorMode while it is inside control flow."""
 
 
-def without_effect_tokens(functionalize: Callable[..., Any]) -> Callable[..., Any]:
-    """Decorates the functionalization rule of a control flow operator."""
+def without_effect_tokens(
+    op: torch._ops.HigherOrderOperator, functionalize: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Wraps the functionalization rule of ``op``, if that is control flow."""
+    if op.name() not in _CONTROL_FLOW:
+        return functionalize
 
     @functools.wraps(functionalize)
     def rule(ctx: Any, *args: Any, **kwargs: Any) -> Any:

@@ -7,7 +7,7 @@ import torch
 import torch.utils._pytree as pytree
 
 
-__all__ = ["reorder_dicts", "tensors_by_key"]
+__all__ = ["leaves_by_key", "reorder_dicts"]
 
 _DICTS = (dict, OrderedDict, defaultdict)
 
@@ -43,8 +43,8 @@ def reorder_dicts(tree: Any, spec: pytree.TreeSpec) -> Any:
     return node.unflatten_fn(children, context) if changed else tree
 
 
-def tensors_by_key(tree: Any, spec: pytree.TreeSpec) -> list[torch.Tensor]:
-    """The tensors of ``(args, kwargs)`` in the order of ``spec``, for a compiled model.
+def leaves_by_key(tree: Any, spec: pytree.TreeSpec) -> list[Any]:
+    """The leaves of ``(args, kwargs)`` in the order of ``spec``, for a compiled model.
 
     That takes nothing but tensors, so other values may be added or left out.
     """
@@ -52,13 +52,13 @@ def tensors_by_key(tree: Any, spec: pytree.TreeSpec) -> list[torch.Tensor]:
     # A small model runs in less time than it takes to walk the tree.
     if not kwargs and all(type(arg) is torch.Tensor for arg in args):
         return list(args)
-    return _tensors_by_key(tree, spec)
+    return _leaves_by_key(tree, spec)
 
 
-def _tensors_by_key(tree: Any, spec: pytree.TreeSpec) -> list[torch.Tensor]:
+def _leaves_by_key(tree: Any, spec: pytree.TreeSpec) -> list[Any]:
     node_type = pytree._get_node_type(tree)
     if node_type not in pytree.SUPPORTED_NODES:
-        return [tree] if isinstance(tree, torch.Tensor) else []
+        return [tree]
     if node_type in _DICTS and spec.type in _DICTS:
         keys = _keys(spec)
         if list(tree) != keys:
@@ -67,11 +67,11 @@ def _tensors_by_key(tree: Any, spec: pytree.TreeSpec) -> list[torch.Tensor]:
     else:
         children, _ = pytree.SUPPORTED_NODES[node_type].flatten_fn(tree)
         if len(children) != spec.num_children:
-            return _tensors(tree)
-    tensors = []
+            return pytree.tree_leaves(tree)
+    leaves = []
     for child, child_spec in zip(children, spec.children()):
-        tensors += _tensors_by_key(child, child_spec)
-    return tensors
+        leaves += _leaves_by_key(child, child_spec)
+    return leaves
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:

@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -29,13 +31,30 @@ class FakeArguments:
     """The fake tensors that a pass computes with, in place of a program's own.
 
     They are copies, so that replaying an in-place operator changes neither real
-    tensors nor recorded values. Without a mode, arguments are used as they are.
+    tensors nor recorded values. Outside a replay, arguments are used as they are.
     """
 
-    def __init__(self, mode: Any) -> None:
-        self._mode = mode
+    def __init__(self) -> None:
+        self._mode: Any = None
         # Holds on to each original, to keep its id from being reused.
         self._copies: dict[int, tuple[Any, Any]] = {}
+
+    @contextmanager
+    def replay(
+        self, mode: Any, graph_module: torch.fx.GraphModule, inputs: Any
+    ) -> Iterator[Any]:
+        """Enters ``mode``, and yields the inputs on which to run ``graph_module``."""
+        self._mode, self._copies = mode, {}
+        try:
+            inputs = self._of_inputs(graph_module, inputs)
+            with (
+                _fake_values.accepting_real_tensors(mode),
+                _fake_values.unwind_on_error(),
+                mode,
+            ):
+                yield inputs
+        finally:
+            self._mode, self._copies = None, {}  # A pass may outlive the weights.
 
     def _fake(self, value: Any, is_state: bool) -> Any:
         if isinstance(value, torch.ScriptObject):
@@ -53,7 +72,7 @@ class FakeArguments:
             self._copies[id(value)] = value, self._fake(value, is_state)
         return self._copies[id(value)][1]
 
-    def of_inputs(self, graph_module: torch.fx.GraphModule, inputs: Any) -> Any:
+    def _of_inputs(self, graph_module: torch.fx.GraphModule, inputs: Any) -> Any:
         """Copies the fake inputs. Callbacks see a real one as it is."""
         # Where the graph has symbols for what it read from its state, they stay so.
         nodes = graph_module.graph.nodes
