@@ -10,7 +10,7 @@ from torch_patches.differ import make_diff
 from torch_patches.errors import TorchPatchesError
 from torch_patches.export import installed_commits, release_commits, write_mails
 from torch_patches.foreign_paths import is_configuration
-from torch_patches.installed import encode, InstalledTorch
+from torch_patches.installed import encode, InstalledTorch, parse_release
 from torch_patches.mail import format_mail
 from torch_patches.names import select
 from torch_patches.overlay import find_overlay
@@ -68,14 +68,17 @@ def clean(arguments: Namespace) -> int:
 def export(arguments: Namespace) -> int:
     settings = Settings.from_environment()
     if arguments.release:
+        release = parse_release(arguments.release)
         commits = release_commits(arguments.release, arguments.names, settings)
     else:
-        commits = installed_commits(InstalledTorch.find(), arguments.names, settings)
+        torch = InstalledTorch.find()
+        release = torch.release
+        commits = installed_commits(torch, arguments.names, settings)
     for patch, diffs in commits:
         if not diffs:
             print(f"Left out {patch.name}: already upstream.", file=sys.stderr)
     for file in write_mails(
-        arguments.folder, [commit for commit in commits if commit[1]]
+        arguments.folder, [commit for commit in commits if commit[1]], release
     ):
         print(file)
     return 0

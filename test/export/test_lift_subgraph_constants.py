@@ -99,12 +99,21 @@ def save_and_load(ep):
     return torch.export.load(file)
 
 
-@instantiate_parametrized_tests
-class TestLiftSubgraphConstants(TestCase):
+class ConstantsTestCase(TestCase):
     def check(self, module, function, x=X):
         for value in (x, -x, x):
             self.assertEqual(module(value), function(value))
 
+    def check_aot_inductor(self, function, x):
+        with tempfile.TemporaryDirectory() as folder:
+            path = torch._inductor.aoti_compile_and_package(
+                export(function, x=x), package_path=os.path.join(folder, "model.pt2")
+            )
+            self.check(torch._inductor.aoti_load_package(path), function, x)
+
+
+@instantiate_parametrized_tests
+class TestLiftSubgraphConstants(ConstantsTestCase):
     def check_lifted(self, ep):
         for graph_module in ep.graph_module.modules():
             for node in graph_module.graph.find_nodes(op="get_attr"):
@@ -148,21 +157,16 @@ class TestLiftSubgraphConstants(TestCase):
         self.assertEqual(targets, [f"0.lifted_tensor_{i}" for i in range(3)])
         self.check(torch.export.unflatten(ep), branch)
 
-    def check_aot_inductor(self, function, x):
-        with tempfile.TemporaryDirectory() as folder:
-            path = torch._inductor.aoti_compile_and_package(
-                export(function, x=x), package_path=os.path.join(folder, "model.pt2")
-            )
-            self.check(torch._inductor.aoti_load_package(path), function, x)
-
     def test_with_aot_inductor(self):
         def function(x):
             return torch.cond(x[0] > 0, loop, lambda y: branch(-y), (x,))
 
         self.check_aot_inductor(function, X)
 
-    @unittest.skipUnless(torch.cuda.is_available(), "needs CUDA")
-    def test_with_aot_inductor_cuda(self):
+
+@unittest.skipUnless(torch.cuda.is_available(), "needs CUDA")
+class TestLiftSubgraphConstantsCUDA(ConstantsTestCase):
+    def test_with_aot_inductor(self):
         def function(x):
             return torch.cond(x.sum() > 0, shuffle, torch.neg, (x,))
 

@@ -31,9 +31,7 @@ class TestOutDtypeIgnoresAutocast(TestCase):
         self.assertEqual(compiled(*args), expected)
 
 
-instantiate_device_type_tests(
-    TestOutDtypeIgnoresAutocast, globals(), only_for=("cpu", "cuda")
-)
+instantiate_device_type_tests(TestOutDtypeIgnoresAutocast, globals())
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ class Holder(torch.nn.Module):
 KINDS = ("buffer", "parameter", "constant")
 
 
-class TestSaveOverlappingTensors(TestCase):
+class SaveTestCase(TestCase):
     def check(self, tensors):
         x = torch.tensor(2)
         for kind in KINDS:
@@ -43,6 +43,8 @@ class TestSaveOverlappingTensors(TestCase):
             self.assertEqual(loaded(x), model(x))
         return loaded
 
+
+class TestSaveOverlappingTensors(SaveTestCase):
     def test_prefix_of_an_array(self):
         table = np.arange(8, dtype=np.float32)
         parts = (table[:2], table[::2], table, table[3:])
@@ -60,8 +62,10 @@ class TestSaveOverlappingTensors(TestCase):
     def test_storage_ends_in_part_of_an_element(self):
         self.check([torch.arange(10, dtype=torch.uint8)[:8].view(torch.int32)])
 
-    @unittest.skipUnless(torch.cuda.is_available(), "needs CUDA")
-    def test_strided_views_on_cuda(self):
+
+@unittest.skipUnless(torch.cuda.is_available(), "needs CUDA")
+class TestSaveOverlappingTensorsCUDA(SaveTestCase):
+    def test_strided_views(self):
         base = torch.randn(4, 4, device="cuda")
         self.check([base[:, 1], base[:, 2]])
 

@@ -28,7 +28,9 @@ class Holder(torch.nn.Module):
 
 
 def in_branch(module, x):
-    scaled = lambda v: v * torch.from_numpy(module.array)
+    def scaled(v):
+        return v * torch.from_numpy(module.array)
+
     y = torch.cond(x.sum() > 0, scaled, torch.cos, (x,))
     return y + torch.as_tensor(module.array)
 

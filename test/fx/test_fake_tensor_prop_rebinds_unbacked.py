@@ -26,7 +26,7 @@ class TestFakeTensorPropRebindsUnbacked(TestCase):
     def assert_sizes_are_bound(self, outputs):
         sizes = [out.shape[0].node.expr for out in outputs]
         self.assertEqual(len(set(sizes)), 3)
-        self.assertTrue(sum(bindings(self.gm), []) == sizes)
+        self.assertTrue([s for bound in bindings(self.gm) for s in bound] == sizes)
 
     def test_new_shape_env(self):
         mode = FakeTensorMode(shape_env=ShapeEnv())

@@ -114,6 +114,36 @@ def test_lint(project):
     ]
 
 
+UNWELCOME = """\
+import torch
+from torch.testing._internal.common_utils import TestCase
+
+
+class TestIt(TestCase):
+    def test_it(self, device):
+        assert torch.cuda.is_available( )
+"""
+
+
+def test_lint_knows_pytorchs_rules(project):
+    pytest.importorskip("ruff")
+    module = project.package / "modules/torch/extra/four.py"
+    edit(module, "double(double(5))", "isinstance(double(5), double.FakeTensor)")
+    (project.folder / "test/export/test_fix_negate.py").write_text(UNWELCOME)
+    problems = project.series("lint", status=1).splitlines()[1:]
+    expected = (
+        "must start with a line such as # Owner(s)",
+        "must call run_tests()",
+        "TestIt uses a GPU",
+        "test_it must take a device if, and only if",
+        "four.py:3: this misses C++ fake tensors",
+        "S101",
+        "`ruff format` would change this",
+    )
+    assert len(problems) == len(expected)
+    assert all(text in problem for text, problem in zip(expected, problems))
+
+
 def test_parts(project):
     pytest.importorskip("ruff")
     add_trailer(project.package, "fix_negate", "Part-Of: fix_double")

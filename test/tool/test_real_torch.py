@@ -10,6 +10,7 @@ import pytest
 from toy import git, git_repository
 
 from torch_patches.export import installed_commits, release_commits, write_mails
+from torch_patches.fork_tests import fork_path, fork_text
 from torch_patches.installed import format_release, InstalledTorch
 from torch_patches.overlay import is_overlay
 from torch_patches.plan import make_plan
@@ -100,8 +101,12 @@ def test_git_am_of_the_series_equals_the_overlay(
     else:
         pytest.skip("this torch is not a release that the series was written for")
     commits = [commit for commit in commits if commit[1]]
-    git(fork, "am", *write_mails(tmp_path / "mails", commits))
-    tests = {path: read_test(path) for patch, _ in commits for path in patch.tests}
+    git(fork, "am", *write_mails(tmp_path / "mails", commits, stock.release))
+    tests = {
+        fork_path(path): fork_text(read_test(path), stock.release)
+        for patch, _ in commits
+        for path in patch.tests
+    }
     assert_holds(fork, plan.files | tests)
     changed = git(fork, "diff", "--name-only", f"HEAD~{len(commits)}").split()
     assert set(changed) == {*plan.files, *tests}

@@ -1,16 +1,10 @@
 """Check the series: its messages, its files, how it applies, and the lines it adds."""
 
-import json
-import subprocess
-import sys
-import tempfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-from maintain import REPOSITORY
+from maintain import pytorch_rules, REPOSITORY
 from maintain.new_patch import PLACEHOLDER
-from torch_patches.differ import make_diff
-from torch_patches.installed import encode, format_release, InstalledTorch
+from torch_patches.installed import format_release, InstalledTorch
 from torch_patches.patch import Patch
 from torch_patches.plan import make_plan, Outcome
 from torch_patches.series import PACKAGE
@@ -32,7 +26,7 @@ def lint(patches: Sequence[Patch], torch: InstalledTorch) -> Iterator[str]:
     for outcome in outcomes:
         for problem in _fit_problems(outcome, patches, torch):
             yield f"{outcome.patch.name}: {problem}"
-    yield from _ruff_problems(outcomes)
+    yield from pytorch_rules.problems(outcomes)
 
 
 def _patch_problems(patch: Patch, earlier: Sequence[Patch]) -> Iterator[str]:
@@ -104,40 +98,3 @@ def _fit_problems(
             yield "applies in another form alone than in the series; a Requires: is missing"
     if outcome.backport != patch.variant_for(torch.release).backport:
         yield f"the form meant for torch {torch.version} does not fit; rebase"
-
-
-def _ruff_problems(outcomes: Sequence[Outcome]) -> Iterator[str]:
-    """What ruff finds on the lines that patches add. PyTorch's own are not ours."""
-    with tempfile.TemporaryDirectory() as folder:
-        root, added = Path(folder).resolve(), {}
-        for outcome in outcomes:
-            for path, text in outcome.after.items():
-                if text is not None and path.endswith(".py"):
-                    file = root / outcome.patch.name / path
-                    file.parent.mkdir(parents=True, exist_ok=True)
-                    file.write_bytes(encode(text))
-                    added[file] = _added_lines(path, outcome.before[path], text)
-        # Sorting imports would mean moving PyTorch's lines, and its noqa codes differ.
-        options = ["--config", str(REPOSITORY / "pyproject.toml"), "--ignore=I,RUF100"]
-        command = [sys.executable, "-m", "ruff", "check", "--no-cache", *options]
-        done = subprocess.run(
-            [*command, "--output-format=json", "--exit-zero", root],
-            capture_output=True,
-            text=True,
-        )
-    if done.returncode:
-        yield f"ruff did not run: {done.stderr.strip()}"
-        return
-    for finding in json.loads(done.stdout):
-        file, row = Path(finding["filename"]), finding["location"]["row"]
-        if row in added[file]:
-            name, _, path = file.relative_to(root).as_posix().partition("/")
-            yield f"{name}: {path}:{row}: {finding['code']} {finding['message']}"
-
-
-def _added_lines(path: str, before: str | None, after: str) -> set[int]:
-    rows = set()
-    for hunk in make_diff(path, before, after).hunks:
-        kept = [line for line in hunk.lines if line[0] != "-"]
-        rows |= {row for row, line in enumerate(kept, hunk.new_start) if line[0] == "+"}
-    return rows

@@ -34,7 +34,8 @@ def may_scan(inp: Tensor) -> bool:
     if torch.compiler.is_exporting():
         return True
     recording = get_proxy_mode() is not None or TracingContext.try_get() is not None
-    return isinstance(inp, FakeTensor) and not recording
+    fake = isinstance(inp, FakeTensor)  # Python only; noqa: ISINSTANCE_FAKE_TENSOR
+    return fake and not recording
 
 
 def keeps_length(inp: Tensor) -> bool:

@@ -7,8 +7,7 @@ leaves them as they are is skipped, and one that would change them is refused.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TYPE_CHECKING
 
 import torch
 from torch.fx.experimental.proxy_tensor import (
@@ -17,6 +16,10 @@ from torch.fx.experimental.proxy_tensor import (
     has_proxy_slot,
 )
 from torch.nn import Module
+
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
 
 
 __all__ = ["skips_conversion", "skips_dynamo_conversion"]

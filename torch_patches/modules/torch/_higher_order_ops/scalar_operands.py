@@ -6,11 +6,14 @@ backends know no others. Dynamo lifts whatever number a subgraph closes over.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TYPE_CHECKING
 
 import torch
 from torch._higher_order_ops.utils import _maybe_run_with_interpreter
+
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
 
 
 __all__ = ["box_scalars"]

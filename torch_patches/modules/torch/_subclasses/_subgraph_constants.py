@@ -96,10 +96,12 @@ scopes = _Scopes()
 
 def without_known_value(value: _T) -> _T:
     """``value``, or if it is a fake tensor whose data is known, one whose data is not."""
+    from torch._subclasses.fake_tensor import FakeTensor  # it imports this module
+
     known = ("constant", "item_memo", "nonzero_memo", "unique_memo")
-    if not isinstance(value, torch._subclasses.FakeTensor) or all(
-        getattr(value, name) is None for name in known
-    ):
+    if not isinstance(value, FakeTensor):  # Python only; noqa: ISINSTANCE_FAKE_TENSOR
+        return value
+    if all(getattr(value, name) is None for name in known):
         return value
     fresh = value.clone()
     fresh.constant = None

@@ -59,7 +59,7 @@ def _fakes(node: Node) -> list[Tensor]:
 
 def _is_small(fake: Tensor) -> bool:
     return (
-        isinstance(fake, FakeTensor)
+        isinstance(fake, FakeTensor)  # Python only; noqa: ISINSTANCE_FAKE_TENSOR
         and fake.layout == torch.strided
         and isinstance(fake.numel(), int)
         and fake.numel() <= _MAX_NUMEL

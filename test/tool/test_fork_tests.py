@@ -1,0 +1,93 @@
+"""An exported test has the place and the form that PyTorch's CI asks for."""
+
+import pytest
+from toy import git, git_repository, torch_files, write_files
+
+from torch_patches.fork_tests import fork_text
+
+
+TEST = '''\
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+class Base(TestCase):
+    def check(self): ...
+
+
+class TestPlain(Base):
+    @decorated
+    def test_it(self): ...
+
+
+class TestCUDA(Base):
+    """With a docstring."""
+
+    def test_it(self): ...
+
+
+class TestEach(
+    Base,
+):
+    def test_it(self, device): ...
+
+
+instantiate_device_type_tests(TestEach, globals())
+'''
+CLASSIFIED = '''\
+from torch.testing._internal.common_utils import (
+    HardwareClassification,
+    run_tests,
+    TestCase,
+)
+
+
+class Base(TestCase):
+    def check(self): ...
+
+
+class TestPlain(Base):
+    hw_classification = HardwareClassification.GENERIC
+
+    @decorated
+    def test_it(self): ...
+
+
+class TestCUDA(Base):
+    """With a docstring."""
+
+    hw_classification = HardwareClassification.CUDA
+
+    def test_it(self): ...
+
+
+class TestEach(
+    Base,
+):
+    hw_classification = HardwareClassification.ACCELERATOR
+
+    def test_it(self, device): ...
+
+
+instantiate_device_type_tests(TestEach, globals())
+'''
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [([], CLASSIFIED), (["--release=2.14"], CLASSIFIED), (["--release=2.13"], TEST)],
+    ids=["installed", "2.14", "2.13"],
+)
+def test_export(env, options, expected):
+    patch = env.package / "patches/fix_double.patch"
+    patch.write_text(patch.read_text().replace("test/export/", "test/fx/"))
+    write_files(env.site, {"test/fx/test_fix_double.py": TEST})
+    assert env.command("export", "out", "fix_double", *options).returncode == 0
+    fork = git_repository(env.root / "fork", torch_files())
+    git(fork, "am", *(env.root / "out").iterdir())
+    assert (fork / "test/test_fx_fix_double.py").read_text() == expected
+    assert "Test: test/test_fx_fix_double.py" in git(fork, "log", "-1")
+
+
+def test_a_file_without_test_classes_stays():
+    text = TEST.partition("class TestPlain")[0]
+    assert fork_text(text) == text
