@@ -1,6 +1,5 @@
 # Owner(s): ["oncall: export"]
 
-import re
 
 import torch
 from torch._export.pass_base import (
@@ -8,8 +7,6 @@ from torch._export.pass_base import (
     ExportPassBaseError,
 )
 from torch._functorch import predispatch
-from torch._library.opaque_object import get_opaque_type_name, register_opaque_type
-from torch._opaque_base import OpaqueBase
 from torch.export import Dim, export
 from torch.testing._internal.common_utils import run_tests, TestCase
 
@@ -21,22 +18,6 @@ class Function(torch.nn.Module):
 
     def forward(self, *args):
         return self.function(*args)
-
-
-class Gain(OpaqueBase):
-    factor = 3
-
-
-register_opaque_type(Gain, typ="reference")
-
-
-class Amplifier(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.gain = Gain()
-
-    def forward(self, x):
-        return torch.ops.pass_targets.amplify(self.gain, x) + 1
 
 
 def call_on_number(target, **kwargs):
@@ -54,21 +35,6 @@ class TestPassAcceptsExportedTargets(TestCase):
         self.assertEqual(new.graph_module.code, ep.graph_module.code)
         self.assertEqual(new.module()(*args), function(*args))
         self.assertIsNone(torch._C._functorch.peek_interpreter_stack())
-
-    def test_builtin_keyword_arguments(self):
-        class WithOldCallback(Pass):
-            def call_sym(self, target, args, meta):
-                return super().call_sym(target, args, meta)
-
-        new = WithOldCallback()(call_on_number(round, ndigits=1)).graph_module
-        self.assertEqual(new(2.718), 2.7)
-
-    def test_module_keeps_its_guards(self):
-        x = torch.randn(3)
-        new = Pass()(export(torch.nn.Tanh(), (x,)).module()).graph_module
-        self.assertEqual(new(x), x.tanh())
-        with self.assertRaisesRegex(AssertionError, "Guard failed"):
-            new(torch.randn(4))
 
     def test_sym_sum(self):
         self.assert_identity(
@@ -91,33 +57,9 @@ class TestPassAcceptsExportedTargets(TestCase):
             torch.randn(3),
         )
 
-    def test_custom_object(self):
-        with torch.library._scoped_library("pass_targets", "DEF") as library:
-            library.define(
-                f"amplify({get_opaque_type_name(Gain)} g, Tensor x) -> Tensor"
-            )
-            library.impl("amplify", lambda gain, x: x * gain.factor, "CPU")
-            torch.library.register_fake(
-                "pass_targets::amplify", lambda gain, x: x.clone(), lib=library
-            )
-            x = torch.randn(3)
-            try:
-                ep = export(Amplifier(), (x,))
-                ep.module()
-            except AssertionError as error:
-                if not re.search("FakeScriptObject key|CONSTANT attr_kind", str(error)):
-                    raise
-                self.skipTest("this torch cannot export a module that holds the object")
-            self.assertEqual(ep._transform_do_not_use(Pass()).module()(x), x * 3 + 1)
-            self.assertEqual(Pass()(ep.module()).graph_module(x), x * 3 + 1)
-
     def test_other_targets_are_refused(self):
         with self.assertRaisesRegex(ExportPassBaseError, "Unsupported target"):
             Pass()(call_on_number(torch.is_tensor))
-        gm = torch.fx.symbolic_trace(torch.nn.Sequential(torch.nn.Tanh()))
-        gm.meta["args"] = (torch.randn(3),)
-        with self.assertRaisesRegex(ExportPassBaseError, "call_module"):
-            Pass()(gm)
 
     def test_subgraph_in_another_ir_is_left_alone(self):
         class Region(torch.nn.Module):

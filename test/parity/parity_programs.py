@@ -255,7 +255,10 @@ def decompose_with_tensor_in_tags():
     "steps",
     "save_keeps_custom_meta",
     "save_overlapping_tensors",
-    "save_whatever_verifies",
+    "save_takes_verified_operators",
+    "save_takes_compound_arguments",
+    "save_takes_symbolic_subgraph_inputs",
+    "load_takes_string_outputs",
     "load_returns_leaf_tensors",
 )
 def save_and_load():
@@ -284,7 +287,12 @@ def unflatten_shared_module():
     return step
 
 
-@program("steps", "views_keep_their_meaning")
+@program(
+    "steps",
+    "save_keeps_lazy_views",
+    "unflatten_tells_views_apart",
+    "unflatten_copies_views_as_views",
+)
 def unflatten_views_of_flat_buffer():
     flat, linear = large(), nn.Linear(4, 4)
     linear.weight, linear.bias = nn.Parameter(flat[:4]), nn.Parameter(flat[4])
@@ -299,6 +307,9 @@ def unflatten_views_of_flat_buffer():
     "pass_keeps_metadata",
     "pass_visits_subgraphs",
     "pass_accepts_exported_targets",
+    "pass_keeps_input_guards",
+    "pass_keeps_builtin_kwargs",
+    "pass_keeps_custom_object_calls",
 )
 def identity_pass():
     ep = export(with_table(), (X,))
@@ -351,8 +362,6 @@ def run_compiled(model, x):
     "cat_keeps_dtype_and_layout",
     "cat_returns_new_storage",
     "split_cat_simplification",
-    "split_cat_aten_passes_match_eager",
-    "split_cat_pre_grad_passes_match_eager",
 )
 def compile_towers_and_skip_connection():
     def forward(self, x):

@@ -1,0 +1,31 @@
+# Owner(s): ["oncall: export"]
+
+import torch
+from torch.export import Dim, export
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+class Function(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+class TestNonStrictMaxTakesATensor(TestCase):
+    def assert_matches_eager(self, function, example, other):
+        shapes = ({0: Dim.DYNAMIC},)
+        ep = export(Function(function), (example,), dynamic_shapes=shapes, strict=False)
+        self.assertEqual(ep.module()(other), function(other), exact_dtype=True)
+
+    def test_max_and_min_of_a_tensor(self):
+        for row in ((), (1,)):
+            self.assert_matches_eager(
+                lambda x: (max(x), min(x)), torch.randn(3, *row), torch.randn(5, *row)
+            )
+
+
+if __name__ == "__main__":
+    run_tests()

@@ -1,0 +1,43 @@
+# Owner(s): ["module: inductor"]
+import torch
+from torch._dynamo.utils import counters
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._inductor import compile_fx, config
+from torch._inductor.virtualized import V
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+def run_final_graph(gm, inputs, is_inference=False, **kwargs):
+    compile_fx.view_to_reshape(gm)
+    with V.set_fake_mode(compile_fx.fake_tensor_prop(gm, inputs)):
+        compile_fx._recursive_post_grad_passes(gm, is_inference)
+    return make_boxed_func(gm)
+
+
+def backend(gm, inputs):
+    return compile_fx.compile_fx(gm, inputs, inner_compile=run_final_graph)
+
+
+class TestSplitNormalizationKeepsShortPiece(TestCase):
+    def check(self, name, f, *shapes, fires=1, dynamic=False):
+        args = [torch.randn(shape) for shape in shapes]
+        options = {"normalization_aten_pass": {}, name: {"threshold_to_cat": 3}}
+        counters.clear()
+        torch._dynamo.reset()
+        with config.patch(post_grad_fusion_options=options, fx_graph_cache=False):
+            with torch._functorch.config.patch(enable_autograd_cache=False):
+                got = torch.compile(f, backend=backend, dynamic=dynamic)(*args)
+        want = f(*args)
+        for arg in args:
+            arg.zero_()
+        self.assertEqual(got, want)
+        self.assertEqual(counters["inductor"][name], fires)
+
+    def test_short_last_piece(self):
+        self.check(
+            "normalization_aten_pass", lambda x: [p + 1 for p in x.split(4)], (10,)
+        )
+
+
+if __name__ == "__main__":
+    run_tests()
