@@ -45,7 +45,8 @@ class TestPassKeepsCustomObjectCalls(TestCase):
                     raise
                 self.skipTest("this torch cannot export a module that holds the object")
             self.assertEqual(ep._transform_do_not_use(Pass()).module()(x), x * 3 + 1)
-            self.assertEqual(Pass()(ep.module()).graph_module(x), x * 3 + 1)
+            module = ep.module(check_guards=False)
+            self.assertEqual(Pass()(module).graph_module(x), x * 3 + 1)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ CHECKS = {
     "add_quadruple": "def test_it():\n    from torch.extra.four import QUADRUPLED\n\n    assert QUADRUPLED == 20\n",
     "fix_negate": "import torch\n\n\ndef test_it():\n    assert torch.negate(5) == -5\n",
 }
-OWNER = '# Owner(s): ["oncall: export"]\n'
+HEAD = '# Owner(s): ["oncall: export"]\n# ruff: noqa: S101\n'
 MAIN = """
 
 if __name__ == "__main__":
@@ -57,7 +57,7 @@ if __name__ == "__main__":
 
     run_tests()
 """
-CHECKS = {name: OWNER + text + MAIN for name, text in CHECKS.items()}
+CHECKS = {name: HEAD + text + MAIN for name, text in CHECKS.items()}
 PROBE = "import torch; print(torch.double(5), torch.negate(5))"
 PATCHED, UNPATCHED = "10 -5\n", "7 5\n"
 

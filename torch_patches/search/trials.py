@@ -11,6 +11,7 @@ from torch_patches import locations, user_folders
 from torch_patches.errors import TorchPatchesError
 from torch_patches.hook import TorchFinder
 from torch_patches.installed import InstalledTorch
+from torch_patches.names import spell
 from torch_patches.overlay import why_never_overlaid
 from torch_patches.patch import Patch
 from torch_patches.plan import fit, make_plan, Outcome
@@ -35,8 +36,8 @@ class Trials:
         # Without an overlay every run with a patch fails, and the first gets the blame.
         if reason := why_never_overlaid(torch):
             raise TorchPatchesError(reason)
-        self._torch = torch
-        outcomes = make_plan(load_series(), torch, settings).outcomes
+        self._torch, self._series = torch, load_series()
+        outcomes = make_plan(self._series, torch, settings).outcomes
         applied = [outcome for outcome in outcomes if outcome.state == "applied"]
         self.patches = [
             _with_unstated_requirements(outcome, applied[:position], torch)
@@ -59,11 +60,11 @@ class Trials:
 
     def environment(self, names: Iterable[str]) -> dict[str, str]:
         """The variables for these patches and their requirements; none is stock."""
-        chosen = [patch.exact_name for patch in with_requirements(self.patches, names)]
+        chosen = [patch.name for patch in with_requirements(self.patches, names)]
         return {
             **os.environ,
             "TORCH_PATCHES": "strict" if chosen else "0",
-            "TORCH_PATCHES_ONLY": ",".join(chosen),
+            "TORCH_PATCHES_ONLY": ",".join(spell(self._series, chosen)),
             "TORCH_PATCHES_SKIP": "",
             "TORCH_PATCHES_CACHE": self._overlays.name,
         }
