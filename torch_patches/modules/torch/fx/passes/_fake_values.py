@@ -5,7 +5,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
-from torch._C._functorch import is_functorch_wrapped_tensor
+from torch._C import _functorch
 from torch._library.fake_class_registry import has_fake_class, maybe_to_fake_obj
 from torch._subclasses.fake_tensor import (
     FakeTensorMode,
@@ -22,7 +22,7 @@ from torch.utils import _pytree as pytree
 
 def snapshot_fake(tensor: torch.Tensor) -> torch.Tensor:
     """What to record for a fake tensor. Later in-place operators cannot change it."""
-    if is_functorch_wrapped_tensor(tensor):
+    if _functorch.is_functorch_wrapped_tensor(tensor):
         return proxy_tensor.snapshot_fake(tensor)
     # An active jvp would wrap the detached tensor at its own level.
     with torch._C._DisableFuncTorch():
@@ -41,7 +41,7 @@ def scratch_copy(tensor: torch.Tensor) -> torch.Tensor:
     constant = getattr(tensor, "constant", None)
     if constant is not None and constant.numel() == 1:
         return fake_scalar(maybe_get_fake_mode(tensor), constant)
-    if is_functorch_wrapped_tensor(tensor):
+    if _functorch.is_functorch_wrapped_tensor(tensor):
         return tensor
     copy = snapshot_fake(tensor)
     # These two memos are meant to outlive a retrace.
@@ -131,15 +131,24 @@ def accepting_real_tensors(mode: Any) -> Iterator[None]:
         mode.allow_non_fake_inputs = previous
 
 
+_LEAVE_TRANSFORM = {
+    _functorch.TransformType.Vmap: _functorch._vmap_decrement_nesting,
+    _functorch.TransformType.Grad: _functorch._grad_decrement_nesting,
+    _functorch.TransformType.Jvp: _functorch._jvp_decrement_nesting,
+    _functorch.TransformType.Functionalize: _functorch._func_decrement_nesting,
+}
+
+
 @contextmanager
 def unwind_on_error() -> Iterator[None]:
     """Leave the vmap and jvp levels that a graph entered, if it fails inside them."""
-    depth = torch._C._functorch.get_dynamic_layer_stack_depth()
+    depth = _functorch.get_dynamic_layer_stack_depth()
     grad_enabled = torch.is_grad_enabled()
     try:
         yield
     except BaseException:
-        torch._C._functorch.pop_dynamic_layer_stack_and_undo_to_depth(depth)
+        while _functorch.get_dynamic_layer_stack_depth() > depth:
+            _LEAVE_TRANSFORM[_functorch.peek_interpreter_stack().key()]()
         if forward_ad._current_level < 0:
             # A graph enters the one dual level behind forward_ad's back, and
             # there is no way to ask whether it has.
