@@ -53,7 +53,7 @@ class TestSplitCatAtenPassKeepsOrder(TestCase):
 
         self.check("split_cat_aten_pass", f, (2, 3), (4, 1))
 
-    def test_pieces_feed_two_cats(self):
+    def test_two_cats_read_the_pieces(self):
         def f(x):
             p = x.split(1)
             return torch.cat(p[1:]), torch.cat([p[0], p[1], p[3]])
