@@ -1,6 +1,6 @@
 # Owner(s): ["module: inductor"]
 """
-Compares generated split/cat programs with eager, under each set of passes.
+Compares generated split/cat and sibling programs with eager, under each set of passes.
 
 Most programs go through Dynamo or export, AOTAutograd and all FX passes, and the
 final graph is then interpreted. FUZZ_EXAMPLES sets the number for each pass set.
@@ -15,6 +15,7 @@ import tempfile
 from unittest import mock
 
 from hypothesis import assume, given, HealthCheck, Phase, settings, strategies as st
+from sibling_programs import sibling_programs
 from split_cat_programs import BATCH, programs
 
 import torch
@@ -132,8 +133,9 @@ def with_dynamo(program, module, backend):
 
 def export(program, module):
     args = program.arguments()
+    batch = torch.export.Dim.AUTO(max=16)  # a bound lets matmuls be batched
     shapes = [
-        [torch.export.Dim.AUTO if size == BATCH else None for size in arg.shape]
+        [batch if size == BATCH else torch.export.Dim.STATIC for size in arg.shape]
         for arg in args
     ]
     dynamic = shapes if program.sizes == "batch" else None
@@ -165,6 +167,17 @@ def with_aotinductor(program, module):
             export(program, module), package_path=f"{folder}/model.pt2"
         )
         return torch._inductor.aoti_load_package(path)
+
+
+class Together(torch.nn.Module):
+    """Several programs in one package, as most of a compile is a fixed cost."""
+
+    def __init__(self, programs):
+        super().__init__()
+        self.members = torch.nn.ModuleList(program.module() for program in programs)
+
+    def forward(self, arguments):
+        return [member(*args) for member, args in zip(self.members, arguments)]
 
 
 def sharing(tensors):
@@ -245,11 +258,11 @@ class TestSplitCatFuzz(TestCase):
         with config.patch(pre_grad_fusion_options=passes):
             self.check(program, module, compiled)
 
-    def check_exported(self, program, passes, compiler=with_export):
+    def check_exported(self, program, passes, compiler=with_export, precompute=True):
         assume(runs_in_eager(program))
         module = program.module()
-        precompute = {"aot_inductor.precompute_constants": True}
-        with config.patch(precompute | {"pre_grad_fusion_options": passes}):
+        option = {"aot_inductor.precompute_constants": precompute}
+        with config.patch(option | {"pre_grad_fusion_options": passes}):
             self.check(program, module, compiler(program, module))
 
     def assertFired(self, *names):
@@ -282,6 +295,41 @@ class TestSplitCatFuzz(TestCase):
 
         run()
         self.assertFired("scmerge_cat_removed")
+
+    def test_siblings_under_torch_compile(self):
+        @fuzz(EXAMPLES // 2, sibling_programs())
+        def run(program):
+            self.check_post_grad(program, {})
+
+        run()
+        self.assertFired("batch_siblings", "scmerge_matmuls_batched")
+
+    def test_siblings_after_export(self):
+        @fuzz(EXAMPLES // 2, sibling_programs(grad=False), st.booleans())
+        def run(program, precompute):
+            self.check_exported(program, {}, precompute=precompute)
+
+        run()
+        self.assertFired("batch_siblings", "scmerge_matmuls_batched")
+
+    def test_siblings_in_aotinductor(self):
+        static = sibling_programs(grad=False).filter(lambda p: p.sizes == "static")
+
+        @fuzz(1 + EXAMPLES // 60, st.tuples(*[static] * 6))
+        def run(programs):
+            got_args, want_args = ([p.arguments() for p in programs] for _ in range(2))
+            exported = torch.export.export(Together(programs), (got_args,))
+            with tempfile.TemporaryDirectory() as folder:
+                path = torch._inductor.aoti_compile_and_package(
+                    exported, package_path=f"{folder}/model.pt2"
+                )
+                got_args = [program.arguments() for program in programs]
+                got = torch._inductor.aoti_load_package(path)(got_args)
+            want = Together(programs)(want_args)
+            self.assertEqual((got, got_args), (want, want_args), atol=1e-3, rtol=1e-3)
+
+        run()
+        self.assertFired("batch_siblings")
 
     def test_aotinductor(self):
         @fuzz(1 + EXAMPLES // 500, PER_PIECE_PROGRAMS, PRE_GRAD_OPTIONS)

@@ -358,9 +358,12 @@ def run_compiled(model, x):
     "inductor",
     "aoti_example_values",
     "aoti_precomputed_constants",
+    "batch_siblings",
     "cat_consumer_bypass",
     "cat_keeps_dtype_and_layout",
     "cat_returns_new_storage",
+    "cpu_small_kernels",
+    "cpu_stack_temporaries",
     "split_cat_simplification",
 )
 def compile_towers_and_skip_connection():

@@ -25,11 +25,11 @@ from torch.fx.experimental.symbolic_shapes import (
 
 from .. import config
 from ..pattern_matcher import get_arg_value, get_mutation_region_id
-from ..precomputed_constants import is_precomputed
 from .split_cat_pieces import (
     cat_args,
     Emitter,
     is_contiguous,
+    is_precomputed,
     PieceFinder,
     replace_and_erase,
     size_key,

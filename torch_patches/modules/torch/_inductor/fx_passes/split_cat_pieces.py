@@ -48,6 +48,11 @@ def is_plain_tensor(arg: object) -> bool:
     )
 
 
+def is_precomputed(node: Node) -> bool:
+    """Whether `node` is marked to be computed from the constants, ahead of the calls."""
+    return "precompute" in node.meta
+
+
 def is_low_precision(node: Node) -> bool:
     """Whether kernels compute `node` in float32, and round it only to store it."""
     return val(node).is_floating_point() and val(node).element_size() < 4
@@ -268,7 +273,8 @@ def replace_and_erase(old: Node, new: Node) -> list[Node]:
         node = pending.pop()
         if node.users or node._erased or node.op != "call_function":
             continue
-        if node.is_impure() or "unbacked_bindings" in node.meta:
+        # Attention counts as random, even without dropout.
+        if node.is_impure(impure_random=False) or "unbacked_bindings" in node.meta:
             continue
         pending.extend(node.all_input_nodes)
         node.graph.erase_node(node)

@@ -1,15 +1,17 @@
 """
-Simplifies the cats of a functional graph whose inputs come from pieces of a tensor.
+Replaces the inputs of a cat that are pieces of one tensor with a view of it.
 
-    cat(x.split(4, 1), 1)                         ->  x
-    cat([relu(p) for p in x.split(4, 1)], 1)      ->  relu(x)
-    cat([p @ w for p, w in zip(pieces, ws)], 1)   ->  one bmm
+    cat(x.split(4, 1), 1)       ->  x
+    cat(x.split(4, 1)[::2], 0)  ->  one copy of a strided view
 
 `stack` is already a cat here. Unlike the pre-grad patterns in split_cat.py, this
 runs after functionalization, where a view and a copy hold the same values.
 """
 
+import dataclasses
 import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch._dynamo.utils import counters
@@ -20,27 +22,30 @@ from torch.fx.experimental.symbolic_shapes import (
 )
 
 from .. import config
-from ..precomputed_constants import is_precomputed
+from ..pattern_matcher import get_arg_value
 from ..virtualized import V
 from .elide_copies import readers, sees_storage
-from .split_cat_batching import Batch, Batcher
 from .split_cat_pieces import (
     can_flatten,
     cat_args,
     Emitter,
     is_contiguous,
     is_low_precision,
+    is_precomputed,
     is_vector_product,
+    Piece,
+    PieceFinder,
     replace_and_erase,
     same_layout,
     size_key,
     SPLIT_OPS,
     val,
 )
-from .split_cat_plan import Kind, Lanes, Plan, Planner, VIEWS
 
 
 aten = torch.ops.aten
+
+Lanes = tuple[Node, ...]
 
 # These take strided inputs, and the layout of their result does not depend on them.
 _STRIDE_AGNOSTIC = (
@@ -49,6 +54,86 @@ _STRIDE_AGNOSTIC = (
     aten.bmm.default,
     aten.mm.default,
 )
+# A lane this small is cheaper to copy once more than to give a loop of its own.
+MAX_COPIED_NUMEL = 1 << 12
+
+
+@dataclasses.dataclass
+class Run:
+    """
+    Nodes, called lanes, that one tensor can stand for. With `dim` (negative, as
+    broadcasting aligns on the right) they are joined along it and may differ in
+    width. Without, they have one shape and are stacked on a new axis.
+    """
+
+    lanes: Lanes
+    dim: int | None
+
+
+class Batch(NamedTuple):
+    """The lanes lie along `axis` of `node`; None if each of them is `node`."""
+
+    node: Node
+    axis: int | None
+
+
+def _continues(
+    pieces: Sequence[Piece | None], first: int, index: int, dim: int | None
+) -> bool:
+    """Whether `pieces[index]` extends the run that starts at `pieces[first]`."""
+    head, previous, piece = pieces[first], pieces[index - 1], pieces[index]
+    if head is None or previous is None or piece is None:
+        return False
+    if not head.is_sibling(piece):
+        return False
+    base = val(piece.base)
+    if dim is not None:
+        along_dim = not piece.squeezed and piece.dim - base.ndim == dim
+        return along_dim and piece.start == previous.stop
+    step, count = piece.start - previous.start, index - first + 1
+    # The run is viewed as `count` windows of `step`, which must fit in the base.
+    return (
+        step >= piece.length == head.length > 0
+        and piece.start == head.start + step * (count - 1)
+        and max(0, head.stop - step) + step * count <= base.shape[piece.dim]
+    )
+
+
+def piece_cuts(pieces: Sequence[Piece | None], dim: int | None) -> list[int]:
+    """Where to cut `pieces` so that each part is one view."""
+    cuts, first = [], 0
+    for i in range(1, len(pieces)):
+        if not _continues(pieces, first, i, dim):
+            cuts.append(first := i)
+    return cuts
+
+
+def cut(lanes: Lanes, cuts: Sequence[int]) -> list[Lanes]:
+    return [lanes[a:b] for a, b in itertools.pairwise([0, *cuts, len(lanes)])]
+
+
+def view_of_pieces(run: Run, piece_of: PieceFinder, emit: Emitter) -> Batch:
+    pieces = [piece for piece in map(piece_of, run.lanes) if piece is not None]
+    first, count = pieces[0], len(pieces)
+    base, dim = first.base, first.dim
+    step = pieces[1].start - first.start
+    if run.dim is not None or (first.squeezed and step == 1):
+        return Batch(emit.slice(base, dim, first.start, pieces[-1].stop), dim)
+    start = min(first.start, val(base).shape[dim] - step * count)
+    span = emit.slice(base, dim, start, start + step * count)
+    windows = emit.unflatten(span, dim, count)
+    offset = first.start - start
+    if first.squeezed:
+        return Batch(emit.call(aten.select.int, windows, dim + 1, offset), dim)
+    return Batch(emit.slice(windows, dim + 1, offset, offset + first.length), dim)
+
+
+def adds_large_copy(run: Run, cat: Node) -> bool:
+    """Lanes are written straight into a cat, but their stack is copied there."""
+    is_whole = len(run.lanes) == len(get_arg_value(cat, 0, "tensors"))
+    if run.dim is not None or (is_whole and is_contiguous(val(cat))):
+        return False
+    return not statically_known_true(val(run.lanes[0]).numel() <= MAX_COPIED_NUMEL)
 
 
 def _count(name: str, amount: int) -> None:
@@ -61,15 +146,6 @@ def _count(name: str, amount: int) -> None:
         counters["inductor"][f"scmerge_{name}"] += amount
 
 
-def _is_new_storage(plan: Plan) -> bool:
-    lanes = plan.lanes
-    while plan.steps[lanes] is Kind.OP:
-        if lanes[0].target not in (*VIEWS, aten.clone.default):
-            return True
-        lanes = tuple(node.all_input_nodes[0] for node in lanes)
-    return False
-
-
 def _needs_cat(reader: Node, cat: Node) -> bool:
     if reader.op == "output":
         return False
@@ -80,35 +156,67 @@ def _needs_cat(reader: Node, cat: Node) -> bool:
     return sees_storage(reader)
 
 
-class _Simplifier:
-    def __init__(self, graph: Graph) -> None:
-        self.planner = Planner(graph)
-        self.batches: dict[tuple[Lanes, int | None], Batch] = {}
-        self.stacks: dict[Lanes, Node] = {}
+class CatSimplifier:
+    """A subclass can merge more than pieces, through the first four methods."""
 
-    def _cover(self, cat: Node, inputs: list[Node], dim: int) -> list[Plan | Node]:
-        parts = self.planner.plans(cat, tuple(inputs), dim - val(cat).ndim)
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.piece_of = PieceFinder()
+
+    def runs(self, cat: Node, lanes: Lanes, dim: int | None) -> Iterator[Run | Node]:
+        """Cover `lanes`, in order, with runs and with the nodes that fit none."""
+        for part in cut(lanes, piece_cuts([*map(self.piece_of, lanes)], dim)):
+            users = (user.target for lane in part for user in lane.users)
+            # Merging writes out the base, so a convolution would get a strided
+            # view of it, and copy that more slowly than a fused kernel does.
+            is_slower = len(part) < 4 and aten.convolution.default in users
+            if len(part) == 1 or is_slower or adds_large_copy(Run(part, dim), cat):
+                yield from part
+            else:
+                yield Run(part, dim)
+
+    def merge(self, run: Run, emit: Emitter) -> Batch:
+        return view_of_pieces(run, self.piece_of, emit)
+
+    def is_new_storage(self, run: Run) -> bool:
+        """Whether nothing else will hold the storage of the next `merge` of `run`."""
+        return False
+
+    def is_inlined(self, run: Run) -> bool:
+        """Whether the users of the merged lanes would compute them anew."""
+        return False
+
+    def simplify_all(self) -> None:
+        for cat in self.graph.find_nodes(op="call_function", target=aten.cat.default):
+            if cat._erased or not cat.users or is_precomputed(cat):
+                continue
+            args = cat_args(cat)
+            if args and not any(_needs_cat(reader, cat) for reader in readers(cat)):
+                self._simplify(cat, *args)
+
+    def _cover(self, cat: Node, inputs: list[Node], dim: int) -> list[Run | Node]:
+        parts = self.runs(cat, tuple(inputs), dim - val(cat).ndim)
         if free_unbacked_symbols(val(cat).shape):
             # Whether a reshape is a view cannot always be decided for such sizes.
             return list(parts)
-        cover: list[Plan | Node] = []
+        cover: list[Run | Node] = []
         for is_left_over, group in itertools.groupby(
             parts, lambda part: isinstance(part, Node)
         ):
-            run = tuple(group)
-            cover += self.planner.plans(cat, run, None) if is_left_over else run  # type: ignore[arg-type]
+            lanes = tuple(group)
+            cover += self.runs(cat, lanes, None) if is_left_over else lanes  # type: ignore[arg-type]
         return cover
 
-    def simplify(self, cat: Node, inputs: list[Node], dim: int) -> None:
+    def _simplify(self, cat: Node, inputs: list[Node], dim: int) -> None:
         cover = self._cover(cat, inputs, dim)
         if len(cover) == len(inputs):
             return
         emit = Emitter(cat)
-        if len(cover) == 1 and isinstance(cover[0], Plan):
+        if len(cover) == 1 and isinstance(cover[0], Run):
             old, new = self._without_cat(cover[0], emit, dim)
         else:
             parts = [
-                self._joined(part, emit, dim)[0] if isinstance(part, Plan) else part
+                self._joined(part, emit, dim)[0] if isinstance(part, Run) else part
                 for part in cover
             ]
             old, new = cat, emit.cat_like(parts, dim, cat)
@@ -118,47 +226,42 @@ class _Simplifier:
         _count("split_removed", sum(node.target in SPLIT_OPS for node in erased))
         _count("split_sections_removed", len(inputs) - len(cover))
 
-    def _batch(self, plan: Plan, emit: Emitter, dim: int) -> Node:
-        """The lanes of `plan`, joined or stacked along `dim`."""
-        key = (plan.lanes, plan.dim)
-        batch = self.batches.get(key)
-        if batch is None or batch.node._erased or batch.node > emit.anchor:
-            batcher = Batcher(plan, emit, self.planner.piece_of, self.stacks)
-            self.batches[key] = batcher.run()
-        node, axis = self.batches[key]
+    def _along(self, run: Run, emit: Emitter, dim: int) -> Node:
+        """The lanes of `run`, joined or stacked along `dim`."""
+        node, axis = self.merge(run, emit)
         if axis is None:
-            raise AssertionError("a plan whose lanes are all the same does not pay")
+            raise AssertionError("expected the lanes of a run to differ")
         return emit.movedim(node, axis, dim)
 
-    def _joined(self, plan: Plan, emit: Emitter, dim: int) -> tuple[Node, bool]:
-        """The cat of the lanes of `plan`, and whether it has been written out."""
-        node = self._batch(plan, emit, dim)
-        if plan.dim is not None:
+    def _joined(self, run: Run, emit: Emitter, dim: int) -> tuple[Node, bool]:
+        """The cat of the lanes of `run`, and whether it has been written out."""
+        node = self._along(run, emit, dim)
+        if run.dim is not None:
             return node, False
-        if is_written := _is_new_storage(plan) or not can_flatten(val(node), dim):
+        if is_written := self.is_inlined(run) or not can_flatten(val(node), dim):
             # Inlined into its users, the flatten would put a division and a modulo
             # into their indices.
             node = emit.write_out(node)
         return emit.flatten(node, dim), is_written
 
-    def _without_cat(self, plan: Plan, emit: Emitter, dim: int) -> tuple[Node, Node]:
-        """The node to replace and its replacement, when `plan` covers the cat."""
+    def _without_cat(self, run: Run, emit: Emitter, dim: int) -> tuple[Node, Node]:
+        """The node to replace and its replacement, when `run` covers the cat."""
         old = cat = emit.anchor
-        is_new = _is_new_storage(plan) and (plan.lanes, plan.dim) not in self.batches
+        is_new = self.is_new_storage(run)
         user, *other_users = cat.users
-        shape = list(val(plan.lanes[0]).shape)
-        shape.insert(dim, len(plan.lanes))
+        shape = list(val(run.lanes[0]).shape)
+        shape.insert(dim, len(run.lanes))
         if (
-            plan.dim is None
+            run.dim is None
             and not other_users
             and user.target is aten.reshape.default
             and size_key(val(user).shape) == size_key(shape)
             and is_contiguous(val(user))
         ):
             # This is how stack decomposes.
-            old, new = user, self._batch(plan, emit, dim)
+            old, new = user, self._along(run, emit, dim)
         else:
-            new, is_written = self._joined(plan, emit, dim)
+            new, is_written = self._joined(run, emit, dim)
             is_new = is_new or is_written
 
         if is_new and same_layout(val(new), val(old)):
@@ -174,12 +277,5 @@ class _Simplifier:
 
 def simplify_split_cat(graph: Graph) -> None:
     """Needs a topologically sorted graph, and keeps it so."""
-    if config.fallback_by_default:
-        return  # the new ops would run in ATen, which lacks some of them
-    simplifier = _Simplifier(graph)
-    for cat in graph.find_nodes(op="call_function", target=aten.cat.default):
-        if cat._erased or not cat.users or is_precomputed(cat):
-            continue
-        args = cat_args(cat)
-        if args and not any(_needs_cat(reader, cat) for reader in readers(cat)):
-            simplifier.simplify(cat, *args)
+    if not config.fallback_by_default:  # ATen lacks some of the new ops
+        CatSimplifier(graph).simplify_all()

@@ -2,43 +2,41 @@
 
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._dynamo.utils import counters
 from torch.fx import map_arg, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from ..precomputed_constants import precompute
+from ..pattern_matcher import get_arg_value
+from ..small_kernels import small_lookup, small_matmul
+from .sibling_ops import (
+    arguments,
+    ATTENTIONS,
+    has_own_tables,
+    is_operand,
+    is_pointwise,
+    MATMULS,
+    operands,
+    REDUCTIONS,
+    SPLITS,
+    tensor_of,
+)
+from .sibling_plan import Kind, Plan
 from .split_cat_pieces import (
+    can_flatten,
     Emitter,
     is_low_precision,
-    Piece,
     PieceFinder,
     size_key,
     val,
 )
-from .split_cat_plan import (
-    is_operand,
-    is_pointwise,
-    Kind,
-    Lanes,
-    MATMULS,
-    operands,
-    Plan,
-    REDUCTIONS,
-)
+from .split_cat_simplify import Batch, Lanes, Run, view_of_pieces
+from .use_small_kernels import lookup_args
 
 
 aten = torch.ops.aten
-
-
-class Batch(NamedTuple):
-    """The lanes lie along `axis` of `node`; None if each of them is `node`."""
-
-    node: Node
-    axis: int | None
 
 
 class Batcher:
@@ -64,37 +62,71 @@ class Batcher:
             if kind is Kind.SHARED:
                 done[lanes] = Batch(lanes[0], None)
             elif kind is Kind.PIECES:
-                done[lanes] = self._view(self._pieces(lanes))
+                pieces = Run(lanes, self.plan.dim)
+                done[lanes] = view_of_pieces(pieces, self.piece_of, self.emit)
+            elif lanes in self.plan.direct:
+                done[lanes] = self._direct(
+                    lanes, [done.get(x) for x in operands(lanes)]
+                )
             elif kind is Kind.OP:
                 done[lanes] = self._op(lanes[0], [done[x] for x in operands(lanes)])
-            else:
+            elif kind is not Kind.LISTED:
                 done[lanes] = self._gather(lanes, kind)
         self.emit.origin = self.emit.anchor
         return done[self.plan.lanes]
 
-    def _pieces(self, lanes: Lanes) -> list[Piece]:
-        return [piece for piece in map(self.piece_of, lanes) if piece is not None]
+    def _direct(self, lanes: Lanes, inputs: list[Batch | None]) -> Batch:
+        """One call of a small kernel. An input is None if its lanes are listed."""
+        if has_own_tables(lanes):
+            return self._lookup(lanes, inputs)
+        if all(batch and batch.axis is None for batch in inputs):
+            return Batch(lanes[0], None)
+        left, right = inputs[-2:]
+        if left and right and all(inputs) and right.axis is None:
+            if left.axis == 0 and can_flatten(val(left.node), 0):
+                return self._op(lanes[0], inputs)  # type: ignore[arg-type]
 
-    def _view(self, pieces: Sequence[Piece]) -> Batch:
-        emit, first = self.emit, pieces[0]
-        base, dim = first.base, first.dim
-        step = pieces[1].start - first.start
-        if self.plan.dim is not None or (first.squeezed and step == 1):
-            return Batch(emit.slice(base, dim, first.start, pieces[-1].stop), dim)
-        start = min(first.start, val(base).shape[dim] - step * self.count)
-        span = emit.slice(base, dim, start, start + step * self.count)
-        windows = emit.unflatten(span, dim, self.count)
-        offset = first.start - start
-        if first.squeezed:
-            return Batch(emit.call(aten.select.int, windows, dim + 1, offset), dim)
-        return Batch(emit.slice(windows, dim + 1, offset, offset + first.length), dim)
+        def operand(row: Lanes, batch: Batch | None) -> list[Node]:
+            if batch is None:
+                return list(row)
+            return [batch.node if batch.axis is None else self._align(batch, 2, 0)]
+
+        counters["inductor"]["scmerge_matmuls_batched"] += self.count
+        *bias, a, b = map(operand, operands(lanes), inputs)
+        return Batch(
+            self.emit.call(small_matmul, a, b, bias[0] if bias else [], False), 0
+        )
+
+    def _lookup(self, lanes: Lanes, inputs: list[Batch | None]) -> Batch:
+        emit = self.emit
+
+        def flat(node: Node) -> Node:
+            return node if val(node).ndim == 1 else emit.reshape(node, [-1])
+
+        def operand(row: Lanes, batch: Batch | None) -> list[Node]:
+            if batch is None or batch.axis is None:
+                return [*map(flat, row if batch is None else row[:1])]
+            return [emit.reshape(self._leading(batch), [self.count, 1, -1])]
+
+        lists: list[list[Node]] = [*map(operand, operands(lanes), inputs), [], []]
+        tables, indices = arguments(lanes)[:2]
+        _, options = lookup_args(lanes[0])  # type: ignore[misc]
+        rows = emit.call(small_lookup, list(tables), *lists[:3], *options)
+        if lanes[0].target is not aten.embedding.default or val(indices[0]).ndim == 1:
+            return Batch(emit.unflatten(rows, 1, self.count), 1)
+        batch = inputs[0] or Batch(indices[0], None)
+        sizes = emit.sizes(batch.node)
+        if batch.axis is not None:
+            del sizes[batch.axis]
+        width = tensor_of(lanes[0]).shape[-1]
+        return Batch(emit.reshape(rows, [*sizes, self.count, width]), len(sizes))
 
     def _gather(self, lanes: Lanes, kind: Kind) -> Batch:
         emit, cat = self.emit, self.stacks.get(lanes)
         if cat is None or cat._erased:
             cat = self.stacks[lanes] = emit.call(aten.cat.default, list(lanes), 0)
             if kind is Kind.WEIGHTS:
-                precompute(cat)
+                cat.meta["precompute"] = True
         elif cat > emit.anchor:
             emit.anchor.prepend(cat)
         return Batch(emit.reshape(cat, [self.count, *emit.sizes(lanes[0])]), 0)
@@ -109,10 +141,16 @@ class Batcher:
         if lane.target in MATMULS:
             counters["inductor"]["scmerge_matmuls_batched"] += self.count
             return self._matmul(lane, inputs)
+        if lane.target in ATTENTIONS:
+            return self._attention(lane, inputs)
         node, axis = inputs[0]
         if axis is None:
             raise AssertionError(f"expected the one operand of {lane} to be batched")
+        if lane.target is aten.embedding.default:
+            return Batch(self.emit.call(lane.target, lane.args[0], node), axis)
         if lane.target is operator.getitem:
+            if isinstance(val(node), torch.Tensor):
+                return inputs[0]  # the only result of a bag or an attention
             return Batch(self.emit.call(operator.getitem, node, lane.args[1]), axis)
         if lane.target in REDUCTIONS:
             return self._reduction(lane, node, axis)
@@ -154,8 +192,10 @@ class Batcher:
 
     def _reduction(self, lane: Node, node: Node, axis: int) -> Batch:
         rank = val(node).ndim - 1
-        dims = [dim % rank for dim in lane.args[1]]
-        shifted = [dim + (dim >= axis) for dim in dims]
+        arg: Any = lane.args[1]
+        dims = [dim % rank for dim in ([arg] if isinstance(arg, int) else arg)]
+        shifted: Any = [dim + (dim >= axis) for dim in dims]
+        shifted = shifted[0] if isinstance(arg, int) else shifted
         result = self.emit.call(
             lane.target, node, shifted, *lane.args[2:], **lane.kwargs
         )
@@ -166,6 +206,9 @@ class Batcher:
 
     def _matmul(self, lane: Node, inputs: list[Batch]) -> Batch:
         emit = self.emit
+        if lane.target is aten.bmm.default:
+            product = emit.call(aten.bmm.default, *map(self._folded, inputs))
+            return self._unfolded(product)
         *bias, left, right = inputs
         fuses_bias = bool(bias) and bias[0].axis is None and val(bias[0].node).ndim == 1
         # Adding the bias apart would round twice.
@@ -187,6 +230,17 @@ class Batcher:
             else:
                 product = emit.call(aten.mm.default, rows, right.node)
             product = emit.reshape(product, sizes)
+        elif (
+            left.axis is None
+            and right.axis is not None
+            and not needs_baddbmm
+            and can_flatten(val(right.node).movedim(right.axis, 1), 1)
+        ):
+            # One input for all lanes: they are just more columns.
+            stacked = emit.movedim(right.node, right.axis, 1)
+            product = emit.call(aten.mm.default, left.node, emit.flatten(stacked, 1))
+            sizes = [emit.sizes(left.node)[0], *emit.sizes(stacked)[1:]]
+            axis, product = 1, emit.reshape(product, sizes)
         else:
             axis, a, b = 0, self._leading(left), self._leading(right)
             if needs_baddbmm:
@@ -201,6 +255,20 @@ class Batcher:
             product = emit.call(aten.add.Tensor, product, self._align(bias[0], 2, axis))
         return Batch(product, axis)
 
+    def _attention(self, lane: Node, inputs: list[Batch]) -> Batch:
+        args = (*map(self._folded, inputs), *lane.args[3:])
+        results = self.emit.call(lane.target, *args, **lane.kwargs)
+        return self._unfolded(self.emit.call(operator.getitem, results, 0))
+
+    def _folded(self, batch: Batch) -> Node:
+        """The lanes as more entries of the op's own batch."""
+        return self.emit.flatten(self._leading(batch), 0)
+
+    def _unfolded(self, node: Node) -> Batch:
+        return Batch(
+            self.emit.reshape(node, [self.count, -1, *self.emit.sizes(node)[1:]]), 0
+        )
+
     def _leading(self, batch: Batch) -> Node:
         if batch.axis is not None:
             return self.emit.movedim(batch.node, batch.axis, 0)
@@ -210,6 +278,13 @@ class Batcher:
     def _view_op(self, lane: Node, node: Node, axis: int) -> Batch:
         emit, rank = self.emit, val(node).ndim - 1
         arg: Any = lane.args[1]
+        if lane.target in SPLITS:
+            dim = (get_arg_value(lane, 2, "dim") or 0) % rank
+            return Batch(emit.call(lane.target, node, arg, dim + (dim >= axis)), axis)
+        if lane.target in (aten.select.int, aten.slice.Tensor):
+            dim = arg % rank
+            result = emit.call(lane.target, node, dim + (dim >= axis), *lane.args[2:])
+            return Batch(result, axis - (dim < axis and val(lane).ndim < rank))
         if lane.target is aten.permute.default:
             order = [dim % rank + (dim % rank >= axis) for dim in arg]
             order.insert(axis, axis)

@@ -1,0 +1,172 @@
+# Owner(s): ["module: inductor"]
+import itertools
+import sys
+import tempfile
+import unittest
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch._dynamo.utils import counters
+from torch._inductor import config
+from torch.export import Dim
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)
+
+
+def compile_package(function, *args, dynamic=None):
+    counters.clear()
+    program = torch.export.export(
+        Function(function), args, dynamic_shapes=dynamic and [dynamic]
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        path = torch._inductor.aoti_compile_and_package(
+            program, package_path=f"{folder}/model.pt2"
+        )
+        return torch._inductor.aoti_load_package(path)
+
+
+def layouts(*shape):
+    """Dense rows, dense columns, and neither."""
+    yield torch.randn(shape)
+    yield torch.randn(shape[::-1]).permute(*range(len(shape))[::-1])
+    yield torch.randn(*shape[:-1], 2 * shape[-1])[..., ::2]
+
+
+@unittest.skipUnless(
+    sys.platform == "linux"
+    and torch.backends.cpu.get_cpu_capability().startswith("AVX"),
+    "the kernels are for x86 on Linux",
+)
+class TestSmallKernels(TestCase):
+    def assertClose(self, got, want):
+        self.assertEqual(got, want, atol=2e-4, rtol=1e-4)
+
+    def test_matmuls_of_any_size_and_layout(self):
+        def f(a, b, bias, matrix, batch):
+            placed = torch.cat([torch.addmm(matrix, a, b), a @ b[:, 1:]], 1)
+            return (
+                torch.addmm(bias, a, b).relu(),
+                placed,
+                (a * 2).mm(b).T.contiguous(),
+                batch @ batch.mT,
+            )
+
+        def inputs(m, k, n, pick=next):
+            shapes = [(m, k), (k, n), (n,), (m, n), (3, 19, k)]
+            return [pick(layouts(*shape)) for shape in shapes]
+
+        m, k, n = Dim("m"), Dim("k", min=4, max=160), Dim("n", min=3, max=100)
+        dynamic = ({0: m, 1: k}, {0: k, 1: n}, {0: n}, {0: m, 1: n}, {2: k})
+        compiled = compile_package(f, *inputs(5, 6, 7), dynamic=dynamic)
+        self.assertEqual(counters["inductor"]["cpu_small_matmul"], 5)
+        for sizes in itertools.product(
+            [1, 2, 4, 9, 300], [4, 16, 37, 160], [3, 16, 21, 100]
+        ):
+            args = inputs(*sizes)
+            args[0][0, 0] = float("nan")
+            self.assertClose(compiled(*args), f(*args))
+
+    def test_inputs_are_followed_and_checked_as_by_aten(self):
+        def f(a, b, bias, column):
+            return torch.addmm(bias, a, b), a @ column
+
+        shapes = [(2000, 40), (40, 70), (70,), (40, 1)]
+        args = [torch.randn(shape) for shape in shapes]
+        compiled = compile_package(f, *args)
+        self.assertEqual(counters["inductor"]["cpu_small_matmul"], 2)
+        self.addCleanup(torch.set_num_threads, torch.get_num_threads())
+        for threads, strided in zip(
+            (1, 2, 3), zip(*(layouts(*shape) for shape in shapes))
+        ):
+            torch.set_num_threads(threads)
+            self.assertClose(compiled(*strided), f(*strided))
+        for wrong in (args[0].double(), args[0][:, 1:], args[0][0]):
+            with self.assertRaises(RuntimeError):
+                compiled(wrong, *args[1:])
+
+    def test_bags_attention_and_cats(self):
+        def f(table, indices, offsets, scales, qkv, mask):
+            bags = [
+                F.embedding_bag(indices, table, offsets, mode="mean", padding_idx=2),
+                F.embedding_bag(
+                    indices, table, offsets, mode="sum", per_sample_weights=scales
+                ),
+                F.embedding_bag(
+                    indices, table, offsets, mode="sum", include_last_offset=True
+                ),
+            ]
+            query, key, value = qkv.transpose(2, 3)
+            attended = [
+                F.scaled_dot_product_attention(
+                    query[:, :, 2:], key, value, is_causal=True
+                ),
+                F.scaled_dot_product_attention(query, key, value, mask, scale=0.7),
+            ]
+            return (
+                bags,
+                attended,
+                torch.cat([table[:, i : 2 * i] for i in (9, 1, 5, 2)], 1),
+            )
+
+        indices, offsets = (
+            torch.tensor([2, 2, 0, 5, 2, 9]),
+            torch.tensor([0, 2, 2, 5, 6]),
+        )
+        mask = torch.rand(2, 1, 21, 21) < 0.7
+        mask[0, 0, 3] = False
+        args = [
+            torch.randn(10, 21),
+            indices,
+            offsets,
+            torch.randn(6),
+            torch.randn(3, 2, 21, 3, 5),
+            mask,
+        ]
+        compiled = compile_package(f, *args)
+        fired = [
+            counters["inductor"][f"cpu_small_{kind}"]
+            for kind in ("lookup", "attention", "cat")
+        ]
+        self.assertEqual(fired, [3, 2, 1])
+        self.assertClose(compiled(*args), f(*args))
+        for position, wrong in [
+            (1, indices + 1),
+            (1, indices - 1),
+            (2, offsets + 1),
+            (2, offsets * 2),
+        ]:
+            with self.assertRaises(RuntimeError):
+                compiled(*args[:position], wrong, *args[position + 1 :])
+
+    def test_what_stays_with_aten(self):
+        from torch._inductor.fx_passes.use_small_kernels import use_small_kernels
+        from torch._inductor.virtualized import V
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        def fires(function, *args):
+            graph = make_fx(function, tracing_mode="fake")(*args).graph
+            with V.set_aot_compilation(True), V.set_real_inputs(list(args)):
+                use_small_kernels(graph)
+            return "inductor_small" in str(graph)
+
+        x, large = torch.randn(20, 20), torch.randn(200, 200)
+        self.assertTrue(fires(torch.mm, x, x))
+        self.assertFalse(fires(torch.mm, large, large))
+        self.assertFalse(fires(torch.mm, x.double(), x.double()))
+        self.assertFalse(fires(lambda x: torch.addmm(x, x, x, beta=0), x))
+        for setting in ({"cpu_small_kernels": False}, {"max_autotune": True}):
+            with config.patch(setting):
+                self.assertFalse(fires(torch.mm, x, x))
+
+
+if __name__ == "__main__":
+    run_tests()

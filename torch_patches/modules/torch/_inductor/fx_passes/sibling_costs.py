@@ -1,0 +1,148 @@
+"""Whether batching pays: the limits on sizes, and the price of calls and copies."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from .. import config
+from .sibling_ops import (
+    arguments,
+    ATTENTIONS,
+    base_of,
+    has_own_tables,
+    is_shared,
+    LOOKUPS,
+    MATMULS,
+    tensor_of,
+)
+from .split_cat_pieces import is_low_precision, val
+from .split_cat_simplify import Lanes, MAX_COPIED_NUMEL
+from .use_small_kernels import can_use_small_kernels, is_small_matmul, lookup_args
+
+
+aten = torch.ops.aten
+
+MIN_LANES = 3
+# Lanes beyond this many elements amortize their own launch, and are often
+# chunked on purpose to bound memory, which batching would undo.
+MAX_LANE_NUMEL = 1 << 16
+_MAX_LANE_MULTIPLIES = 1 << 20
+# A direct call is so cheap that a lane gains more by staying in the L1 cache.
+_MAX_DIRECT_LANE_NUMEL = 1 << 12
+# The most that a temporary of all lanes may hold, where it is not their result.
+MAX_BATCH_NUMEL = 1 << 20
+
+
+class _Prices(NamedTuple):
+    """Nanoseconds for one lane on a CPU."""
+
+    call: int  # of a matmul or a bag, with its buffer
+    stack: int  # a tensor that exists, copied into a stack
+    attention: int = 4000
+    loop: int = 100  # a reduction or an embedding, with its buffer
+    place: int = 200  # the view through which a lane is written into a cat
+
+
+_THROUGH_ATEN = _Prices(call=1500, stack=250)
+_DIRECT = _Prices(call=200, stack=30)
+_COPIED_PER_NANOSECOND = 8
+
+
+def fits(size: int | torch.SymInt, *limits: int | torch.SymInt) -> bool:
+    """Whether `size` is within one of `limits` for all sizes, not just the example's."""
+    return any(statically_known_true(size <= limit) for limit in limits)
+
+
+def is_stored(node: Node) -> bool:
+    return base_of(node).op in ("get_attr", "placeholder")
+
+
+class Costs:
+    def __init__(self, graph: Graph) -> None:
+        self._has_small_kernels = can_use_small_kernels(graph)
+
+    def is_direct(self, lanes: Lanes) -> bool:
+        """Whether a small kernel runs `lanes`, reading each operand where it lies."""
+        target = lanes[0].target
+        if not self._has_small_kernels or target is aten.bmm.default:
+            return False
+        if target in LOOKUPS:
+            return has_own_tables(lanes) and all(map(lookup_args, lanes))
+        return all(map(is_small_matmul, lanes))
+
+    def allows(self, lanes: Lanes, max_weight: int) -> bool:
+        """Whether the heavy ops `lanes` are small enough to gain."""
+        node, is_direct = lanes[0], self.is_direct(lanes)
+        if node.target in LOOKUPS and has_own_tables(lanes) and not is_direct:
+            return False  # the tables would have to be copied
+        rows = arguments(lanes)
+        if self._has_small_kernels and tensor_of(node).dtype is torch.float32:
+            is_reduction = node.target not in (*MATMULS, *LOOKUPS)
+            size = tensor_of(rows[0][0] if is_reduction else node).numel()
+            if not fits(size, _MAX_DIRECT_LANE_NUMEL):
+                return False
+        if node.target in ATTENTIONS:
+            query, key = val(rows[0][0]), val(rows[1][0])
+            return fits(query.numel() * key.shape[-2], _MAX_LANE_MULTIPLIES)
+        if node.target not in MATMULS:
+            return True
+        left, right = (val(row[0]) for row in rows[-2:])
+        if not fits(left.numel() * right.shape[-1], _MAX_LANE_MULTIPLIES):
+            return False
+        if left.is_cpu and is_low_precision(node):
+            # oneDNN's bmm copies a factor that the lanes share for each of them.
+            limit = MAX_BATCH_NUMEL // len(lanes)
+            if not all(fits(t.numel(), limit) for t in (left, right)):
+                return False
+        weights = rows[-1]
+        is_stacked = is_stored(weights[0]) and not is_shared(
+            tuple(map(base_of, weights))
+        )
+        return is_direct or not is_stacked or fits(right.numel(), max_weight)
+
+    def gains(
+        self,
+        heavy: Sequence[Lanes],
+        gathered: Sequence[Lanes],
+        copied_out: Sequence[Node],
+        fills_cat: bool,
+    ) -> bool:
+        """Whether batching `heavy` saves more than the copies that it needs."""
+        count, first = len(heavy[0]), heavy[0][0]
+        if not all(fits(val(row[0]).numel(), MAX_COPIED_NUMEL) for row in gathered):
+            return False
+        if not all(fits(val(node).numel(), MAX_COPIED_NUMEL) for node in copied_out):
+            return False
+        # An embedding has no buffer of its own unless a cat gives it one.
+        heavy = [x for x in heavy if x[0].target is not aten.embedding.default]
+        if not tensor_of(first).is_cpu:
+            # A long gather is a launch for each lane, and a batched op takes up to two.
+            per_gather = 1 if count <= config.max_pointwise_cat_inputs else count
+            launches = per_gather * len(gathered) + 2 * len(heavy) + len(copied_out)
+            return launches <= count * len(heavy) and bool(heavy)
+
+        def prices(node: Node) -> _Prices:
+            is_float = tensor_of(node).dtype is torch.float32
+            return _DIRECT if self._has_small_kernels and is_float else _THROUGH_ATEN
+
+        def price(node: Node) -> int:
+            if node.target in ATTENTIONS:
+                return prices(node).attention
+            is_call = node.target in (*MATMULS, *LOOKUPS)
+            return prices(node).call if is_call else prices(node).loop
+
+        def copy(node: Node, fixed: int) -> int:
+            size = val(node).numel()
+            size = size if isinstance(size, int) else MAX_COPIED_NUMEL
+            return fixed + size // _COPIED_PER_NANOSECOND
+
+        place = prices(first).place
+        saved = (count - 1) * (sum(price(x[0]) for x in heavy) + place * fills_cat)
+        spent = sum(copy(node, prices(node).loop) for node in copied_out)
+        for node, *_ in gathered:
+            each = copy(node, prices(node).stack if is_stored(node) else place)
+            spent += place + count * each
+        return spent < saved

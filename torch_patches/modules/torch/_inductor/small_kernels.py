@@ -1,0 +1,242 @@
+"""
+CPU kernels that an AOTInductor model calls directly, for ops so small that ATen
+would spend longer on dispatch and on making views than on arithmetic.
+
+Each runs several lanes in one call, and reads every operand where it lies. An
+operand is a list: one tensor for each lane, or one tensor for all of them, which
+has three dims if the lanes lie along its first.
+"""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import ir
+from .codegen import cpp_small_kernels, cpp_small_matmul
+from .codegen.cpp_utils import cexpr
+from .inductor_prims import make_prim
+from .lowering import register_lowering
+from .virtualized import V
+
+
+_SOURCES = {
+    "attention": cpp_small_matmul.MATMUL + cpp_small_matmul.ATTENTION,
+    "cat": cpp_small_kernels.CAT,
+    "lookup": cpp_small_kernels.LOOKUP,
+    "matmul": cpp_small_matmul.MATMUL,
+}
+
+
+def _lane(tensors: list[Tensor], i: int) -> Tensor:
+    if len(tensors) > 1:
+        return tensors[i]
+    return tensors[0][i] if tensors[0].ndim == 3 else tensors[0]
+
+
+def _matmul(
+    left: list[Tensor], right: list[Tensor], bias: list[Tensor], relu: bool
+) -> Tensor:
+    lanes = max(map(len, (left, right, bias)))
+    if lanes == 1:
+        result = left[0] @ right[0] + sum(bias)
+    else:
+        result = torch.stack(
+            [
+                _lane(left, i) @ _lane(right, i) + (_lane(bias, i) if bias else 0)
+                for i in range(lanes)
+            ]
+        )
+    return (result.relu() if relu else result).contiguous()
+
+
+def _lookup(
+    tables: list[Tensor],
+    indices: list[Tensor],
+    offsets: list[Tensor],
+    scales: list[Tensor],
+    mean: bool,
+    padding: int,
+    ends_in_offset: bool,
+) -> Tensor:
+    def lane(tensors: list[Tensor], i: int) -> Tensor | None:
+        return _lane(tensors, i).flatten() if tensors else None
+
+    def look_up(i: int, table: Tensor) -> Tensor:
+        if not offsets:
+            return torch.embedding(table, lane(indices, i))
+        args = (lane(indices, i), lane(offsets, i), False, mean, False, lane(scales, i))
+        return torch.ops.aten._embedding_bag(table, *args, ends_in_offset, padding)[0]
+
+    return torch.cat([look_up(*pair) for pair in enumerate(tables)], 1)
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    is_causal: bool,
+    scale: float,
+) -> Tensor:
+    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+        query, key, value, 0.0, is_causal, attn_mask=mask, scale=scale
+    )[0]
+
+
+small_matmul = make_prim(
+    "inductor_small_matmul(Tensor[] left, Tensor[] right, Tensor[] bias, bool relu) -> Tensor",
+    _matmul,
+    doc="left @ right + bias for each lane, then relu if asked. The lanes come first.",
+)
+small_lookup = make_prim(
+    "inductor_small_lookup(Tensor[] tables, Tensor[] indices, Tensor[] offsets, "
+    "Tensor[] scales, bool mean, int padding, bool ends_in_offset) -> Tensor",
+    _lookup,
+    doc="An embedding, or with offsets an embedding bag, for each table, side by side.",
+)
+small_attention = make_prim(
+    "inductor_small_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, "
+    "bool is_causal, float scale) -> Tensor",
+    _attention,
+    doc="The first result of _scaled_dot_product_flash_attention_for_cpu.",
+)
+small_cat = make_prim(
+    "inductor_small_cat(Tensor[] tensors) -> Tensor",
+    lambda tensors: torch.cat([torch.atleast_2d(tensor) for tensor in tensors], 1),
+    doc="Joins the rows of matrices; a vector is one row.",
+)
+
+
+def _is_given(x: ir.IRNode) -> bool:
+    return x.get_name() in V.graph.graph_inputs or x.get_name() in V.graph.constants
+
+
+def _argument(x: ir.IRNode) -> str:
+    name = x.get_name()
+    return f"AtenTensorHandle({name})" if _is_given(x) else f"{name}.data_ptr()"
+
+
+def _geometry(x: ir.IRNode) -> list[Any]:
+    """The fields of a SmallGeometry."""
+    is_view = isinstance(x, ir.ReinterpretView)
+    sizes = list(x.get_size())
+    # Unlike a static 1, a dynamic size is not broadcast when it is 1.
+    strides = [0 if size == 1 else step for size, step in zip(sizes, x.get_stride())]
+    missing = 4 - len(sizes)
+    return [
+        int(_is_given(x)),
+        len(sizes) if _is_given(x) and not is_view else 0,
+        x.get_layout().offset if is_view else 0,
+        *[1] * missing + sizes,
+        *[0] * missing + strides,
+    ]
+
+
+class SmallKernel(ir.ExternKernel):
+    takes_addresses = True  # so a temporary need not be a tensor
+
+    def __init__(
+        self,
+        kind: str,
+        layout: ir.Layout,
+        operands: Sequence[Sequence[ir.IRNode]],
+        options: Sequence[int] = (),
+    ) -> None:
+        inputs = [self.realize_input(x) for operand in operands for x in operand]
+        args = [*map(len, operands), *map(int, options)]
+        super().__init__(None, layout, self.unwrap_storage(inputs), args)
+        self.kind = kind
+        self.name = V.graph.register_buffer(self)
+        V.graph.register_operation(self)
+
+    def should_allocate(self) -> bool:
+        return True
+
+    def codegen(self, wrapper: Any) -> None:
+        name = f"inductor_small_{self.kind}"
+        source = _SOURCES[self.kind]
+        if source not in wrapper.src_to_kernel:
+            wrapper.src_to_kernel[source] = name
+            declarations = cpp_small_kernels.DECLARATIONS
+            prefix = "#include <torch/csrc/inductor/cpp_prefix.h>"
+            body = "".join([prefix, declarations, cpp_small_kernels.COMMON, source])
+            wrapper.define_kernel(name, body, gpu=False, cpp_definition=declarations)
+
+        tensors: list[Any] = [self, *self.inputs]
+        fields = [V.graph.sizevars.simplify(f) for x in tensors for f in _geometry(x)]
+        storage = "static const" if all(f.is_number for f in fields) else "const"
+        for line in (
+            "{",
+            f"void* const tensors[] = {{{', '.join(map(_argument, tensors))}}};",
+            f"{storage} SmallGeometry geometries[] = {{{', '.join(map(cexpr, fields))}}};",
+            f"static const int64_t args[] = {{{', '.join(map(str, self.constant_args))}}};",
+            f"{name}(tensors, geometries, args);",
+            "}",
+        ):
+            wrapper.writeline(line)
+
+
+def _dense(like: ir.IRNode, sizes: list[Any]) -> ir.Layout:
+    strides = ir.FlexibleLayout.contiguous_strides(sizes)
+    return ir.FixedLayout(like.get_device_or_error(), torch.float32, sizes, strides)
+
+
+@register_lowering(small_matmul, type_promotion_kind=None)
+def _lower_matmul(
+    left: list[ir.TensorBox],
+    right: list[ir.TensorBox],
+    bias: list[ir.TensorBox],
+    relu: bool,
+) -> ir.IRNode:
+    *_, rows, _ = left[0].get_size()
+    lanes = [len(operand) for operand in (left, right, bias) if len(operand) > 1]
+    lanes += [size for x in (left[0], right[0], *bias) for size in x.get_size()[:-2]]
+    sizes = [*lanes[:1], rows, right[0].get_size()[-1]]
+    # Flexible, so that a cat can have it written into place.
+    layout = ir.FlexibleLayout(left[0].get_device_or_error(), torch.float32, sizes)
+    return ir.TensorBox.create(
+        SmallKernel("matmul", layout, [left, right, bias], [relu])
+    )
+
+
+@register_lowering(small_lookup, type_promotion_kind=None)
+def _lower_lookup(
+    tables: list[ir.TensorBox],
+    indices: list[ir.TensorBox],
+    offsets: list[ir.TensorBox],
+    scales: list[ir.TensorBox],
+    mean: bool,
+    padding: int,
+    ends_in_offset: bool,
+) -> ir.IRNode:
+    bags = (offsets or indices)[0].get_size()[-1] - int(ends_in_offset)
+    layout = _dense(tables[0], [bags, len(tables) * tables[0].get_size()[1]])
+    operands, options = [tables, indices, offsets, scales], [mean, padding, len(tables)]
+    return ir.TensorBox.create(SmallKernel("lookup", layout, operands, options))
+
+
+@register_lowering(small_attention, type_promotion_kind=None)
+def _lower_attention(
+    query: ir.TensorBox,
+    key: ir.TensorBox,
+    value: ir.TensorBox,
+    mask: ir.TensorBox | None,
+    is_causal: bool,
+    scale: float,
+) -> ir.IRNode:
+    layout = ir.FallbackKernel.tensor_to_layout(V.graph.current_node.meta["val"])
+    operands = [[query], [key], [value], [] if mask is None else [mask]]
+    (scale_bits,) = struct.unpack("i", struct.pack("f", scale))
+    return ir.TensorBox.create(
+        SmallKernel("attention", layout, operands, [is_causal, scale_bits])
+    )
+
+
+@register_lowering(small_cat, type_promotion_kind=None)
+def _lower_cat(tensors: list[ir.TensorBox]) -> ir.IRNode:
+    rows = [1, *tensors[0].get_size()][-2]
+    layout = _dense(tensors[0], [rows, sum(x.get_size()[-1] for x in tensors)])
+    return ir.TensorBox.create(SmallKernel("cat", layout, [tensors]))
