@@ -96,6 +96,6 @@ def write_mails(
 
 
 def _message(patch: Patch) -> Message:
-    message = patch.message.without("Adds", "Base", "Part-Of")
+    message = patch.message.without("Adds", "Base", "Needs", "Part-Of")
     trailers = ((k, fork_path(v) if k == "Test" else v) for k, v in message.trailers)
     return Message(message.subject, message.prose, tuple(trailers))

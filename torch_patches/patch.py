@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from torch_patches.diffs import FileDiff
-from torch_patches.installed import Release
+from torch_patches.errors import TorchPatchesError
+from torch_patches.installed import parse_release, Release
 from torch_patches.mail import Message
 
 
@@ -50,6 +51,15 @@ class Patch:
     @property
     def tests(self) -> list[str]:
         return self.message.values("Test")
+
+    def needs(self, variant: Variant) -> Iterator[tuple[str, str]]:
+        """What a form relies on outside its hunks: a path, and a text in that file."""
+        for value in [] if self.user_file else self.message.values("Needs"):
+            if len(fields := value.split(maxsplit=2)) != 3:
+                raise TorchPatchesError(f"{self.name}: Needs: takes X.Y PATH TEXT.")
+            since, path, text = fields
+            if variant.backport is None or variant.backport >= parse_release(since):
+                yield path, text
 
     def variant(self, release: Release | None) -> Variant:
         if release is None:

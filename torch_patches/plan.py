@@ -12,7 +12,7 @@ from torch_patches.installed import Release
 from torch_patches.matching import apply_diffs, Mismatch, Read, undo_diffs
 from torch_patches.merge import merge_texts, with_stock_context
 from torch_patches.names import select
-from torch_patches.patch import Patch
+from torch_patches.patch import Patch, Variant
 from torch_patches.series import with_requirements
 from torch_patches.settings import Settings
 
@@ -107,6 +107,9 @@ def fit(patch: Patch, release: Release, read: Read) -> Outcome:
         return Outcome(patch, "upstream")
     mismatches = []
     for variant in patch.variants(release):
+        if unmet := _unmet_need(patch, variant, read):
+            mismatches.append(unmet)
+            break  # the text may only have moved, and an older form be wrong here
         try:
             after = apply_diffs(variant.diffs, read)
         except Mismatch as mismatch:
@@ -116,6 +119,13 @@ def fit(patch: Patch, release: Release, read: Read) -> Outcome:
             return Outcome(patch, "applied", "", variant.backport, before, after)
     first = mismatches[0]
     return Outcome(patch, "conflict", str(first), mismatch=first, left_out=True)
+
+
+def _unmet_need(patch: Patch, variant: Variant, read: Read) -> Mismatch | None:
+    for path, text in patch.needs(variant):
+        if text not in (read(path) or ""):
+            return Mismatch(path, f"lacks `{text}`, which the patch relies on")
+    return None
 
 
 def stages(outcomes: Sequence[Outcome], read_stock: Read) -> list[Read]:

@@ -144,6 +144,21 @@ def test_lint_knows_pytorchs_rules(project):
     assert all(text in problem for text, problem in zip(expected, problems))
 
 
+def test_needs(project):
+    pytest.importorskip("ruff")
+    add_trailer(project.package, "fix_negate", "Needs: 2.13 torch/ops.py def double")
+    assert "no problem" in project.series("lint")
+    patch = project.package / "patches/fix_negate.patch"
+    before = patch.read_text()
+    project.series("checkout", project.tree)
+    project.series("write", project.tree)
+    assert patch.read_text() == before
+    edit(patch, "ops.py def double", "ops.py def absent")
+    assert "lacks `def absent`" in project.series("lint", status=1)
+    edit(patch, "2.13 torch/ops.py def absent", "torch/ops.py")
+    assert "takes X.Y PATH TEXT" in project.series("lint", status=1)
+
+
 def test_parts(project):
     pytest.importorskip("ruff")
     add_trailer(project.package, "fix_negate", "Part-Of: fix_double")

@@ -58,6 +58,36 @@ def test_a_backport_that_omits_a_file_is_no_fallback():
     assert plan([patch], (2, 17), a="1", b="other").outcomes[0].state == "conflict"
 
 
+@pytest.mark.parametrize(
+    ("release", "found", "b", "expected"),
+    [
+        ((2, 16), "new", "a feature", "main"),
+        ((2, 14), "new", "a feature", "for 2.14"),
+        ((2, 12), "old", "none", "for 2.12"),
+        ((2, 14), "new", "none", None),
+        ((2, 12), "new", "none", None),  # the newer forms fit as text
+        ((2, 17), "old", "none", None),  # so does the older one
+    ],
+)
+def test_a_form_applies_only_where_torch_has_what_it_needs(release, found, b, expected):
+    backports = {
+        (2, 14): replacing(edit("a", "new", "for 2.14")),
+        (2, 12): replacing(edit("a", "old", "for 2.12")),
+    }
+    message = Message("P").plus("Needs", "2.13 b a feature")
+    patch = Patch("p", message, (edit("a", "new", "main"),), backports)
+    result = plan([patch], release, a=found, b=b)
+    assert result.files == ({"a": f"top\n{expected}\nend\n"} if expected else {})
+    assert result.outcomes[0].left_out == (expected is None)
+
+
+def test_an_unmet_need_is_named():
+    message = Message("P").plus("Needs", "2.13 b a feature")
+    result = plan([Patch("p", message, (edit("a", "1", "2"),))], (2, 16), a="1")
+    assert "b: lacks `a feature`" in result.outcomes[0].reason
+    assert "b" in result.inputs
+
+
 def test_patches_that_edit_the_same_line_are_both_seen_upstream():
     first = Patch("first", Message("P"), (edit("a", "1", "2"),))
     second = Patch("second", Message("P"), (edit("a", "2", "3"),))

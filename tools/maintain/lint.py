@@ -12,7 +12,17 @@ from torch_patches.settings import Settings
 
 
 FAILURES = ("silent", "loud", "missing")
-_TRAILERS = {"Symptom", "Failure", "Test", "Requires", "Part-Of", "Bug", "Adds", "Base"}
+_TRAILERS = {
+    "Symptom",
+    "Failure",
+    "Test",
+    "Requires",
+    "Part-Of",
+    "Bug",
+    "Adds",
+    "Base",
+    "Needs",
+}
 
 
 def lint(patches: Sequence[Patch], torch: InstalledTorch) -> Iterator[str]:
