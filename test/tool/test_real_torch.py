@@ -139,6 +139,15 @@ def test_an_exported_test_runs_as_a_script_without_this_package(tmp_path, fork, 
     assert done.stderr.rstrip().endswith("OK")
 
 
+def test_the_export_tracer_keeps_make_fx():
+    """A nightly or a user's patch may call it anywhere in that module."""
+    import torch
+    from torch.export._trace import make_fx
+
+    x = torch.randn(3)
+    assert torch.equal(make_fx(lambda t: t.sin(), {}, "real")(x)(x), x.sin())
+
+
 def test_no_patch_or_test_of_one_imports_the_tool():
     for patch in load_series():
         texts = [*map(str, patch.diffs), *map(read_test, patch.tests)]

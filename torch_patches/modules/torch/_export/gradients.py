@@ -24,12 +24,12 @@ from torch._C._functorch import (
     TransformType,
 )
 from torch._subclasses.fake_tensor import is_fake
+from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.proxy_tensor import (
     disable_proxy_modes_tracing,
     get_proxy_mode,
     get_proxy_slot,
     has_proxy_slot,
-    make_fx,
     set_proxy_slot,
 )
 from torch.nn.attention import sdpa_kernel, SDPBackend
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-__all__ = ["check_visible_above_autograd", "make_fx_at_needed_level", "with_gradients"]
+__all__ = ["check_visible_above_autograd", "make_fx", "with_gradients"]
 
 _T = TypeVar("_T")
 
@@ -106,22 +106,19 @@ def check_visible_above_autograd(tracer: Any, args: Any, kwargs: Any) -> None:
         state.below_autograd = True
 
 
-def make_fx_at_needed_level() -> Callable[..., Any]:
-    """Returns ``make_fx``, set to trace below autograd if export has started again."""
+def make_fx(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """The usual ``make_fx``, but below autograd if export has started again."""
     if (state := _current.get()) is None or not state.below_autograd:
-        return make_fx
+        return proxy_tensor.make_fx(function, *args, **options)
 
-    def below_autograd(function: Callable[..., Any], **options: Any) -> Any:
-        @functools.wraps(function)
-        def in_mode(*args: Any) -> Any:
-            with _BelowAutograd():
-                return function(*args)
+    @functools.wraps(function)
+    def in_mode(*inputs: Any) -> Any:
+        with _BelowAutograd():
+            return function(*inputs)
 
-        table = {torch.ops.aten.detach.default: _pass_saved_tensor}
-        options.update(pre_dispatch=False, decomposition_table=table)
-        return make_fx(in_mode, **options)
-
-    return below_autograd
+    table = {torch.ops.aten.detach.default: _pass_saved_tensor}
+    options.update(pre_dispatch=False, decomposition_table=table)
+    return proxy_tensor.make_fx(in_mode, *args, **options)
 
 
 def _pass_saved_tensor(tensor: torch.Tensor) -> Any:
