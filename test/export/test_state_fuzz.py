@@ -4,12 +4,14 @@
 FUZZ_EXAMPLES is the number of programs, FUZZ_AOTI_EXAMPLES the number that
 AOTInductor compiles, and FUZZ_SEED picks others. A run goes on past a wrong result and
 prints its counts, so it also measures stock torch. A step may refuse a program only
-with one of the errors in REFUSALS.
+with one of the errors in REFUSALS. Some programs crash stock torch; FUZZ_FORK=1 gives
+each a process of its own, and counts a crash as another error.
 """
 
 import collections
 import functools
 import io
+import multiprocessing
 import os
 import re
 import tempfile
@@ -26,6 +28,7 @@ from torch.testing._internal.common_utils import run_tests, TestCase
 PROGRAMS = int(os.environ.get("FUZZ_EXAMPLES", "12"))
 COMPILED_PROGRAMS = int(os.environ.get("FUZZ_AOTI_EXAMPLES", "0"))
 SEED = int(os.environ.get("FUZZ_SEED", "0"))
+FORK = os.environ.get("FUZZ_FORK") == "1"
 
 # Patterns for the program and the error.
 REFUSALS = [
@@ -194,10 +197,34 @@ def judge_compiled(program, strict, flips):
     return {"AOTInductor": judge(program, run, eager_calls, [])}
 
 
+def in_children(judge_program):
+    # What torch loads on first use, each child would load again.
+    for strict in (False, True):
+        ep = export(torch.nn.Linear(2, 2), (torch.ones(2),), strict=strict)
+        unflatten(save_and_load(ep.run_decompositions()))
+
+    def judge_in_child(program, *options):
+        eager_calls_of(program)  # Only this process can reject it.
+        context = multiprocessing.get_context("fork")
+        answers = context.SimpleQueue()
+        child = context.Process(
+            target=lambda: answers.put(judge_program(program, *options))
+        )
+        child.start()
+        child.join()
+        if child.exitcode:
+            return {"the process": (UNEXPLAINED, f"exit code {child.exitcode}")}
+        return answers.get()
+
+    return judge_in_child
+
+
 class TestStateFuzz(TestCase):
     def fuzz(self, judge_program, examples):
         counts, failures = collections.Counter(), []
         flip = strategies.booleans()
+        if FORK:
+            judge_program = in_children(judge_program)
 
         @seed(SEED)
         @settings(
