@@ -2,6 +2,7 @@
 
 Each layer is compiled from a short and from a long example, with empty caches.
 Both packages then run at several lengths, taking turns with eager on one thread.
+All times are CPU time.
 """
 
 import argparse
@@ -44,9 +45,9 @@ def time_in_turns(
     samples: list[list[float]] = [[] for _ in calls]
     for _ in range(rounds):
         for call, times in zip(calls, samples):
-            start = time.perf_counter()
+            start = time.process_time()
             call(x)
-            times.append(time.perf_counter() - start)
+            times.append(time.process_time() - start)
     return samples
 
 
