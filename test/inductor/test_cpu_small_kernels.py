@@ -3,12 +3,14 @@ import itertools
 import sys
 import tempfile
 import unittest
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
 from torch import nn
 from torch._dynamo.utils import counters
 from torch._inductor import config
+from torch._inductor.scheduler import Scheduler
 from torch.export import Dim
 from torch.testing._internal.common_utils import run_tests, TestCase
 
@@ -32,6 +34,14 @@ def compile_package(function, *args, dynamic=None):
             program, package_path=f"{folder}/model.pt2"
         )
         return torch._inductor.aoti_load_package(path)
+
+
+@torch.library.custom_op("test_small_kernels::other_strides", mutates_args=())
+def other_strides(x: torch.Tensor) -> torch.Tensor:
+    return x.T.clone(memory_format=torch.contiguous_format).T
+
+
+other_strides.register_fake(torch.empty_like)
 
 
 def layouts(*shape):
@@ -64,12 +74,12 @@ class TestSmallKernels(TestCase):
             shapes = [(m, k), (k, n), (n,), (m, n), (3, 19, k)]
             return [pick(layouts(*shape)) for shape in shapes]
 
-        m, k, n = Dim("m"), Dim("k", min=4, max=160), Dim("n", min=3, max=100)
+        m, k, n = Dim("m"), Dim("k", min=8, max=160), Dim("n", min=3, max=100)
         dynamic = ({0: m, 1: k}, {0: k, 1: n}, {0: n}, {0: m, 1: n}, {2: k})
-        compiled = compile_package(f, *inputs(5, 6, 7), dynamic=dynamic)
+        compiled = compile_package(f, *inputs(5, 9, 7), dynamic=dynamic)
         self.assertEqual(counters["inductor"]["cpu_small_matmul"], 5)
         for sizes in itertools.product(
-            [1, 2, 4, 9, 300], [4, 16, 37, 160], [3, 16, 21, 100]
+            [1, 2, 4, 9, 300], [8, 16, 37, 160], [3, 16, 21, 100]
         ):
             args = inputs(*sizes)
             args[0][0, 0] = float("nan")
@@ -147,6 +157,34 @@ class TestSmallKernels(TestCase):
             with self.assertRaises(RuntimeError):
                 compiled(*args[:position], wrong, *args[position + 1 :])
 
+    def test_sizes_and_strides_that_were_not_declared(self):
+        def f(x, qkv):
+            attended = F.scaled_dot_product_attention(*qkv)
+            return x.T @ x, other_strides(x) @ x.new_ones(20, 20), attended
+
+        rows, steps = Dim("rows", min=0, max=32), Dim("steps", max=64)
+        args = torch.randn(5, 20), torch.randn(3, 2, 2, 9, 4)
+        compiled = compile_package(f, *args, dynamic=({0: rows}, {3: steps}))
+        self.assertEqual(counters["inductor"]["cpu_small_matmul"], 2)
+        self.assertEqual(counters["inductor"]["cpu_small_attention"], 1)
+        for count in (0, 7):
+            args = torch.randn(count, 20), torch.randn(3, 2, 2, 300, 4)
+            self.assertClose(compiled(*args), f(*args))
+
+    def test_a_cat_computes_only_what_it_takes(self):
+        def f(*tensors):
+            return torch.cat([t.sin()[:, 0] for t in tensors], 1)
+
+        args = torch.randn(4, 2, 500, 8).unbind()
+        with mock.patch.object(
+            Scheduler, "codegen", autospec=True, side_effect=Scheduler.codegen
+        ) as codegen:
+            compiled = compile_package(f, *args)
+        buffers = codegen.call_args.args[0].name_to_buf.values()
+        self.assertEqual(counters["inductor"]["cpu_small_cat"], 1)
+        self.assertEqual(max(int(b.node.get_numel()) for b in buffers), 64)
+        self.assertClose(compiled(*args), f(*args))
+
     def test_what_stays_with_aten(self):
         from torch._inductor.fx_passes.use_small_kernels import use_small_kernels
         from torch._inductor.virtualized import V
@@ -161,6 +199,7 @@ class TestSmallKernels(TestCase):
         x, large = torch.randn(20, 20), torch.randn(200, 200)
         self.assertTrue(fires(torch.mm, x, x))
         self.assertFalse(fires(torch.mm, large, large))
+        self.assertFalse(fires(torch.bmm, x[None], x[None, :, :1]))
         self.assertFalse(fires(torch.mm, x.double(), x.double()))
         self.assertFalse(fires(lambda x: torch.addmm(x, x, x, beta=0), x))
         for setting in ({"cpu_small_kernels": False}, {"max_autotune": True}):

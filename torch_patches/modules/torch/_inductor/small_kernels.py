@@ -7,12 +7,14 @@ operand is a list: one tensor for each lane, or one tensor for all of them, whic
 has three dims if the lanes lie along its first.
 """
 
+import collections
 import struct
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._ordered_set import OrderedSet
 
 from . import ir
 from .codegen import cpp_small_kernels, cpp_small_matmul
@@ -111,7 +113,11 @@ small_cat = make_prim(
 
 
 def _is_given(x: ir.IRNode) -> bool:
-    return x.get_name() in V.graph.graph_inputs or x.get_name() in V.graph.constants
+    """Whether the caller or a fallback makes `x`, perhaps with other strides."""
+    name = x.get_name()
+    if name in V.graph.graph_inputs or name in V.graph.constants:
+        return True
+    return isinstance(V.graph.get_buffer(name), (ir.ExternKernelAlloc, ir.MultiOutput))
 
 
 def _argument(x: ir.IRNode) -> str:
@@ -133,6 +139,25 @@ def _geometry(x: ir.IRNode) -> list[Any]:
         *[1] * missing + sizes,
         *[0] * missing + strides,
     ]
+
+
+def _compute_only_these(tensors: list[ir.TensorBox]) -> list[ir.IRNode]:
+    """Copies the views of a value that is not yet computed, unless they cover it."""
+    views = collections.defaultdict(list)
+    for x in tensors:
+        if isinstance(x.data, ir.BaseView):
+            base = x.data.unwrap_view()
+            if not ir.is_storage_and_layout(base):
+                views[id(base)].append((x, base))
+    copied = OrderedSet(
+        id(x)
+        for pairs in views.values()
+        if not V.graph.sizevars.statically_known_leq(
+            pairs[0][1].get_numel(), 4 * sum(x.get_numel() for x, _ in pairs)
+        )
+        for x, _ in pairs
+    )
+    return [ir.ExternKernel.copy_input(x) if id(x) in copied else x for x in tensors]
 
 
 class SmallKernel(ir.ExternKernel):
@@ -214,7 +239,8 @@ def _lower_lookup(
 ) -> ir.IRNode:
     bags = (offsets or indices)[0].get_size()[-1] - int(ends_in_offset)
     layout = _dense(tables[0], [bags, len(tables) * tables[0].get_size()[1]])
-    operands, options = [tables, indices, offsets, scales], [mean, padding, len(tables)]
+    operands = [tables, _compute_only_these(indices), offsets, scales]
+    options = [mean, padding, len(tables)]
     return ir.TensorBox.create(SmallKernel("lookup", layout, operands, options))
 
 
@@ -239,4 +265,5 @@ def _lower_attention(
 def _lower_cat(tensors: list[ir.TensorBox]) -> ir.IRNode:
     rows = [1, *tensors[0].get_size()][-2]
     layout = _dense(tensors[0], [rows, sum(x.get_size()[-1] for x in tensors)])
-    return ir.TensorBox.create(SmallKernel("cat", layout, [tensors]))
+    operands = [_compute_only_these(tensors)]
+    return ir.TensorBox.create(SmallKernel("cat", layout, operands))

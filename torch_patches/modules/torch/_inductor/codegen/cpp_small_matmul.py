@@ -159,7 +159,7 @@ multiply(const Matrix<float>& a, const Matrix<float>& b, const Sink& sink) {
   }
   for (int64_t col = 0; col < cols; col += PANEL) {
     const int64_t count = std::min(PANEL, cols - col), width = count > W ? PANEL : W;
-    for (int64_t k = 0; k < depth; k += PANEL_DEPTH) {
+    for (int64_t k = 0; k == 0 || k < depth; k += PANEL_DEPTH) {
       const int64_t some = std::min(PANEL_DEPTH, depth - k);
       const auto left = part(a, 0, rows, k, some), right = part(b, k, some, col, count);
       const Sink into{sink.out, k ? sink.out : sink.addend, sink.relu && k + some == depth};
@@ -201,8 +201,8 @@ INDUCTOR_APART static void matmul_tasks(int64_t begin, int64_t end, void* contex
       const Sink sink{part(out, row, m, col, n), part(bias, row, m, col, n), counts[3] != 0};
       const auto left = part(a, row, m, 0, a.cols), right = part(b, 0, a.cols, col, n);
       // Vectors run along the columns, so there should be enough of them, and dense.
-      const bool is_narrow =
-          n <= MAX_DOT_ROWS && m >= W && a.cols >= 8 && a.col_step == 1 && b.row_step == 1;
+      const bool has_dots = a.cols >= 8 && a.col_step == 1 && b.row_step == 1;
+      const bool is_narrow = n <= MAX_DOT_ROWS && m > MAX_DOT_ROWS && (has_dots || a.row_step == 1);
       if (is_narrow || (out.row_step == 1 && out.col_step > 1)) {
         multiply(right.t(), left.t(), {sink.out.t(), sink.addend.t(), sink.relu});
       } else {
@@ -222,7 +222,7 @@ inductor_small_matmul(void* const* tensors, const SmallGeometry* geometries, con
   const int64_t work = (8 + std::min(rows, ROWS_PER_TASK)) * std::clamp(cols, W, COLS_PER_TASK) *
                        geometries[1].sizes[3];
   if (tasks) {
-    Call{tensors, geometries, args}.run(matmul_tasks, tasks, ceil_div(1 << 19, work));
+    Call{tensors, geometries, args}.run(matmul_tasks, tasks, 1 + (1 << 19) / (work + 1));
   }
 }
 #endif
@@ -269,6 +269,11 @@ INDUCTOR_APART static void attention_tasks(int64_t begin, int64_t end, void* con
   auto& call = *(Call*)context;
   const int64_t has_mask = call.args[3], is_causal = call.args[4];
   const float scale = c10::bit_cast<float>(int32_t(call.args[5]));
+  // Nothing holds a caller to the declared range of a dynamic size.
+  const int64_t keys = call.geometries[2].sizes[2];
+  alignas(64) float usual[MAX_KEYS * W];
+  std::vector<float> larger(keys > MAX_KEYS ? keys * W : 0);
+  float* storage = keys > MAX_KEYS ? larger.data() : usual;
   for (int64_t head = begin; head < end; head++) {
     const auto out = call.head(0, head), q = call.head(1, head), k = call.head(2, head),
                v = call.head(3, head);
@@ -278,10 +283,9 @@ INDUCTOR_APART static void attention_tasks(int64_t begin, int64_t end, void* con
     }
     for (int64_t row = 0; row < q.rows; row += W) {
       const int64_t rows = std::min(W, q.rows - row);
-      alignas(64) float storage[MAX_KEYS * W];
       const Matrix<float> scores{storage, k.rows, rows, W, 1};
       multiply(k, part(q, row, rows, 0, q.cols).t(), {scores, {}, false});
-      softmax(scores, part(mask, row, rows, 0, k.rows), scale, is_causal ? row : MAX_KEYS);
+      softmax(scores, part(mask, row, rows, 0, k.rows), scale, is_causal ? row : k.rows);
       multiply(scores.t(), v, {part(out, row, rows, 0, out.cols), {}, false});
     }
   }
@@ -295,7 +299,7 @@ extern "C" void inductor_small_attention(
   using namespace inductor_small;
   const auto [batch, heads, queries, width] = geometries[0].sizes;
   const int64_t work = (W + queries) * (W + width) * geometries[2].sizes[2];
-  Call{tensors, geometries, args}.run(attention_tasks, batch * heads, ceil_div(1 << 17, work));
+  Call{tensors, geometries, args}.run(attention_tasks, batch * heads, 1 + (1 << 17) / (work + 1));
 }
 #endif
 """

@@ -70,7 +70,12 @@ class Costs:
         if not self._has_small_kernels or target is aten.bmm.default:
             return False
         if target in LOOKUPS:
-            return has_own_tables(lanes) and all(map(lookup_args, lanes))
+            # Of a computed table, an embedding computes only the rows that it reads.
+            return (
+                has_own_tables(lanes)
+                and all(map(is_stored, arguments(lanes)[0]))
+                and all(map(lookup_args, lanes))
+            )
         return all(map(is_small_matmul, lanes))
 
     def allows(self, lanes: Lanes, max_weight: int) -> bool:

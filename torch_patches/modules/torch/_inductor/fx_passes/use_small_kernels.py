@@ -33,6 +33,7 @@ _ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
 _MAX_WEIGHT_NUMEL = 1 << 14
 _MAX_WEIGHT_NUMEL_FOR_32_ROWS = 1 << 16
 _MAX_LINEAR_NUMEL_FOR_3_ROWS = 1 << 18
+_MAX_SIDE = 1024  # of a weight; BLAS has better loops for a long, thin one
 # ATen runs a bmm of smaller matrices as one plain loop, with less set-up for each.
 _MIN_BMM_MULTIPLIES = 400
 # Beyond these, the loops take longer than the calls and views that they save.
@@ -95,9 +96,15 @@ def is_small_matmul(node: Node) -> bool:
         or statically_known_true(left.shape[0] <= 16)
     ):
         return False
+    if left.ndim == 3 and not statically_known_true((rows > 1) & (columns > 1)):
+        return False  # it is lowered to a sum, which fuses with its inputs
+    if not statically_known_true(depth <= _MAX_SIDE):
+        return False
+    if not statically_known_true(columns <= _MAX_SIDE):
+        return False
     least, most = 1, _MAX_WEIGHT_NUMEL_FOR_32_ROWS
     if not statically_known_true(rows <= 32):
-        least, most = 8, _MAX_WEIGHT_NUMEL  # fewer would not fill a vector
+        least, most = 16, _MAX_WEIGHT_NUMEL  # fewer would not fill a vector
     elif statically_known_true((rows <= 3) & (right.stride(-2) == 1)):
         most = _MAX_LINEAR_NUMEL_FOR_3_ROWS
     size = depth * columns
@@ -116,6 +123,8 @@ def lookup_args(node: Node) -> tuple[list[Node | None], tuple[bool, int, bool]] 
         options = (mode == 1, -1 if padding is None else padding, ends_in_offset)
         if mode == 2 or not _uses_first_result_only(node):  # 2 is the maximum
             return None
+        if ends_in_offset and options[:2] != (False, -1):
+            return None  # here ATen gives the last bag all indices that are left
         size = _val(operands[1]).numel() * _val(operands[0]).shape[-1]
         if not statically_known_true(size <= _MAX_BAG_NUMEL):
             return None
