@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -38,9 +39,11 @@ def environment(patched: bool) -> dict[str, str]:
 class Worker:
     """Runs `script --serve`, which answers each line that it reads with a number."""
 
-    def __init__(self, script: str, patched: bool) -> None:
+    def __init__(
+        self, script: str, patched: bool, arguments: Sequence[str] = ()
+    ) -> None:
         self.process = subprocess.Popen(
-            command(script, "--serve"),
+            command(script, *arguments, "--serve"),
             env=environment(patched),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

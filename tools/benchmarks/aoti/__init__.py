@@ -1,0 +1,1 @@
+"""Compiles models with and without the series, and times the packages in turns."""
