@@ -108,6 +108,19 @@ class TestExportKeepsStateAssignments(TestCase):
         with self.assertWarnsRegex(UserWarning, "leaves out the assignment to 0.a"):
             self.check_outputs(cache)
 
+    def test_conversion_that_the_trace_cannot_judge(self):
+        def reads_dtype(m, x):
+            result, m.a = x.to(m.a.dtype), x.double()
+            return result
+
+        def reads_shape(m, x):
+            result, m.a = x * len(m.a), x[:1]
+            return result
+
+        for step, change in (reads_dtype, "float64"), (reads_shape, r"\(1, 2\)"):
+            with self.assertWarnsRegex(UserWarning, f"assigned to 0.a from .*{change}"):
+                self.export(nested(step))
+
     def test_shared_memory(self):
         def step(m, x):
             m.a = m.a + x

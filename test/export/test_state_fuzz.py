@@ -39,11 +39,13 @@ if torch.__version__ < "2.16":
     # There, as on stock, load records no value for a region that returns nothing.
     REFUSALS.append((r"no_grad", r"wrap_with_set_grad_enabled\w* is missing val field"))
 LEFT_OUT = r"leaves out the assignment to ([\w.]+)"
-VERDICTS = RIGHT, WARNED, REFUSED, UNEXPLAINED, WRONG = (
+CONVERTS = "converts the value assigned to"
+VERDICTS = RIGHT, WARNED, REFUSED, UNEXPLAINED, CONVERTED, WRONG = (
     "right",
     "right but for state that a warning names",
     "refused",
     "refused with another error",
+    "wrong after a warning that later calls may be",
     "silently wrong",
 )
 
@@ -160,7 +162,7 @@ def eager_calls_of(program):
         reject()
 
 
-def judge(program, run, eager_calls, left_out):
+def judge(program, run, eager_calls, warned):
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
@@ -169,21 +171,21 @@ def judge(program, run, eager_calls, left_out):
         texts = program.source, f"{type(error).__name__}: {error}"
         known = any(all(map(re.search, patterns, texts)) for patterns in REFUSALS)
         return REFUSED if known else UNEXPLAINED, texts[1][:300]
-    for warning in caught:
-        left_out += re.findall(LEFT_OUT, str(warning.message))
+    warned += [str(warning.message) for warning in caught]
+    left_out = re.findall(LEFT_OUT, "\n".join(warned))
     found = list(differences(calls, eager_calls))
     for text in found:
         if text.split()[0].replace("twin", "cell") not in left_out:
-            return WRONG, text
+            return CONVERTED if CONVERTS in "".join(warned) else WRONG, text
     return WARNED if found else RIGHT, None
 
 
 def judge_routes(program, strict, flips):
     eager_calls, model = eager_calls_of(program), program.model()
-    verdicts, left_out = {}, []
+    verdicts, warned = {}, []
     for name, route in routes(program, model, strict, flips).items():
         run = lambda route=route: run_and_rewind(program, route())
-        verdicts[name] = judge(program, run, eager_calls, left_out)
+        verdicts[name] = judge(program, run, eager_calls, warned)
         if verdicts["export"][0] in (REFUSED, UNEXPLAINED):
             break
     if state_of(model).keys() != state_of(program.model()).keys():
@@ -240,7 +242,7 @@ class TestStateFuzz(TestCase):
             route = max(verdicts, key=lambda name: VERDICTS.index(verdicts[name][0]))
             verdict, detail = verdicts[route]
             counts[verdict] += 1
-            if verdict in (UNEXPLAINED, WRONG):
+            if verdict in (UNEXPLAINED, CONVERTED, WRONG):
                 title = f"{verdict}: {route}, {strict=}, {flips=}: {detail}"
                 failures.append(f"{title}\n{program.source}")
 

@@ -19,6 +19,7 @@ __all__ = [
     "builds_up",
     "fits",
     "is_cast_of_itself",
+    "is_converted",
     "is_unchanged",
     "memory_of",
     "readers",
@@ -136,6 +137,16 @@ def is_cast_of_itself(a: Assignment) -> bool:
         node is a.old
         and set(readers(a)) <= casts
         and not any(written_by(n) & storages([a.old, a.new]) for n in node.graph.nodes)
+    )
+
+
+def is_converted(a: Assignment) -> bool:
+    """Whether copy_ would cast or broadcast the new value."""
+    old, new = a.old.meta["val"], a.new.meta["val"]
+    if (old.dtype, old.ndim) != (new.dtype, new.ndim):
+        return True
+    return any(
+        _are_equal(n, 1) and not _are_equal(m, 1) for m, n in zip(old.shape, new.shape)
     )
 
 

@@ -23,6 +23,7 @@ from .assignment_checks import (
     builds_up,
     fits,
     is_cast_of_itself,
+    is_converted,
     is_unchanged,
     memory_of,
     readers,
@@ -70,6 +71,14 @@ def _select_writes(assignments: list[Assignment]) -> list[Assignment]:
             continue
         if (obstacle := _obstacle(a, assignments)) is None:
             writes[a.old] = a
+            if is_converted(a):
+                # The trace does not show a read of just the dtype or the shape.
+                warnings.warn(
+                    f"The exported program converts the value assigned to {a.name} from "
+                    f"{_describe(a.new)} to {_describe(a.old)}. Later calls are wrong if "
+                    "forward depends on its dtype or shape.",
+                    stacklevel=2,
+                )
         elif any(readers(a)):
             raise RuntimeError(f"Cannot export the assignment to {a.name}: {obstacle}.")
         else:
