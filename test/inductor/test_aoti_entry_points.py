@@ -1,6 +1,6 @@
 # Owner(s): ["module: inductor"]
 """
-Runs a model whose weights get stacked through the entry points of AOTInductor's
+Runs a model whose matmuls get batched through the entry points of AOTInductor's
 runtime, by default and with precompute_constants. Those of the C API that take a C++
 map are reached through the runner. The rest need a GPU, or read no weights.
 """
@@ -232,7 +232,8 @@ class TestDefault(EntryPoints, TestCase):
 
 
 class TestPrecomputed(EntryPoints, TestCase):
-    options = {"aot_inductor.precompute_constants": True}
+    # The small kernels would read the weights in place, and leave nothing to stack.
+    options = {"aot_inductor.precompute_constants": True, "cpu_small_kernels": False}
 
     def test_the_steps_share_one_stack(self):
         runner = _aoti.AOTIModelContainerRunnerCpu(self.so, 1)

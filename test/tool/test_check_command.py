@@ -28,7 +28,7 @@ class WholeSeries(Trials):
     """Looks for no torch, which in this process may be the overlay."""
 
     def __init__(self):
-        self.patches = load_series()
+        self.patches = self._series = load_series()
         self._torch = SimpleNamespace(folder=str(REPOSITORY))
 
 

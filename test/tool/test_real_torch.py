@@ -115,8 +115,9 @@ def test_git_am_of_the_series_equals_the_overlay(
 def test_git_am_of_each_patch_with_its_requirements(tmp_path, fork, stock, plan):
     patches = [outcome.patch for outcome in plan.outcomes]
     git(fork, "tag", "stock")
-    for name in (o.patch.name for o in plan.outcomes if o.state == "applied"):
-        commits = [c for c in installed_commits(stock, [name], Settings()) if c[1]]
+    for patch in (o.patch for o in plan.outcomes if o.state == "applied"):
+        name, alone = patch.name, [patch.exact_name]
+        commits = [c for c in installed_commits(stock, alone, Settings()) if c[1]]
         git(fork, "am", *write_mails(tmp_path / name, commits))
         assert_holds(
             fork, make_plan(with_requirements(patches, [name]), stock, Settings()).files
