@@ -141,7 +141,7 @@ def add_trailer(package, name, trailer):
 
 
 def clean_variables():
-    dropped = ("TORCH_PATCHES", "PYTHON", "PYTEST", "XDG_")
+    dropped = ("TORCH_PATCHES", "PYTHON", "PYTEST", "XDG_", "PIP_CONSTRAINT")
     return {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
 
 
