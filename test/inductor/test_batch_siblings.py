@@ -382,6 +382,27 @@ class TestRewrites(TestCase):
             f, torch.randn(2, 80), [torch.randn(80, 80) / 9 for _ in range(4)], bmm=0
         )
 
+    def test_an_operand_that_all_share_is_not_repeated(self):
+        def f(x, keys):
+            return torch.cat([torch.bmm(p, keys) for p in x.split(20, 2)], 2)
+
+        for batch, calls in [(1, 1), (8, 4)]:
+            args = torch.randn(batch, 2, 80), torch.randn(batch, 20, 24)
+            result, ops = rewritten(f, *args)
+            self.assertEqual(result, f(*args))
+            self.assertEqual(ops["bmm"], calls)
+
+    def test_result_that_a_lowering_pattern_reads(self):
+        layers = [nn.Linear(20, 20) for _ in range(6)]
+
+        def f(x):
+            joined = torch.cat([layer(x) for layer in layers], 1)
+            return torch.cat([joined, joined[:, :4]], 1)
+
+        x = torch.randn(2, 20)
+        with torch.no_grad():
+            self.assertEqual(torch.compile(f)(x), f(x))
+
     def test_a_gather_is_one_launch_on_a_gpu(self):
         from torch._inductor.fx_passes.batch_siblings import batch_siblings
 
@@ -445,6 +466,28 @@ class TestAOTInductor(Packaged):
             ids[2, 0, position] = index
             with self.assertRaises(RuntimeError):
                 compiled(ids, x)
+
+    def test_what_only_aten_reads_may_have_any_strides(self):
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.experts, self.shared = Experts(4), nn.Linear(20, 20)
+                self.factors = nn.ParameterList(torch.randn(18, 18) for _ in range(4))
+
+            def forward(self, x, *others):
+                hidden = self.experts(x)
+                products = sum(hidden @ factor for factor in self.factors)
+                return products, sum(map(self.shared, others))
+
+        model = Model().double()
+        slices = [torch.randn(3, 40, dtype=torch.float64)[:, :20] for _ in range(5)]
+        compiled = self.compare(model, *(x.contiguous() for x in slices))
+        self.assertEqual(scmerge("matmuls_batched"), [8])
+        factors = dict(model.factors.named_parameters("factors"))
+        for factor in factors.values():
+            factor.data = factor.data.T
+        compiled.load_constants(factors, check_full_update=False, user_managed=True)
+        self.assertEqual(compiled(*slices), model(*slices))
 
 
 @unittest.skipUnless(

@@ -185,6 +185,14 @@ class TestSmallKernels(TestCase):
         self.assertEqual(max(int(b.node.get_numel()) for b in buffers), 64)
         self.assertClose(compiled(*args), f(*args))
 
+    def test_result_that_a_lowering_pattern_reads(self):
+        def f(x, w):
+            joined = torch.cat([x @ w, x @ w.T], 1)
+            return torch.cat([joined, joined[:, :4]], 1)
+
+        args = torch.randn(2, 20), torch.randn(20, 20)
+        self.assertClose(compile_package(f, *args)(*args), f(*args))
+
     def test_what_stays_with_aten(self):
         from torch._inductor.fx_passes.use_small_kernels import use_small_kernels
         from torch._inductor.virtualized import V
@@ -192,6 +200,7 @@ class TestSmallKernels(TestCase):
 
         def fires(function, *args):
             graph = make_fx(function, tracing_mode="fake")(*args).graph
+            graph.eliminate_dead_code()
             with V.set_aot_compilation(True), V.set_real_inputs(list(args)):
                 use_small_kernels(graph)
             return "inductor_small" in str(graph)
@@ -200,6 +209,13 @@ class TestSmallKernels(TestCase):
         self.assertTrue(fires(torch.mm, x, x))
         self.assertFalse(fires(torch.mm, large, large))
         self.assertFalse(fires(torch.bmm, x[None], x[None, :, :1]))
+        self.assertTrue(fires(torch.mm, large, large[:, :1]))
+        self.assertFalse(fires(torch.mm, large.T, large[:, :1]))
+        attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        keys = torch.randn(1, 8, 64, 64)
+        for queries, expected in [(1, False), (8, True)]:
+            args = keys[:, :, :queries], keys, keys.clone()
+            self.assertEqual(fires(lambda *x: attention(*x)[0], *args), expected)
         self.assertFalse(fires(torch.mm, x.double(), x.double()))
         self.assertFalse(fires(lambda x: torch.addmm(x, x, x, beta=0), x))
         for setting in ({"cpu_small_kernels": False}, {"max_autotune": True}):

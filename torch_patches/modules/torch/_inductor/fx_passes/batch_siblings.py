@@ -17,7 +17,6 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._ordered_set import OrderedSet
 
-from .. import config
 from .sibling_batcher import Batcher
 from .sibling_costs import fits, is_stored, MAX_BATCH_NUMEL, MIN_LANES
 from .sibling_ops import (
@@ -39,7 +38,7 @@ from .split_cat_pieces import (
     replace_and_erase,
     val,
 )
-from .split_cat_simplify import Batch, CatSimplifier, Lanes, Run
+from .split_cat_simplify import Batch, can_rewrite, CatSimplifier, Lanes, Run
 
 
 aten = torch.ops.aten
@@ -186,8 +185,8 @@ class _SiblingBatching(CatSimplifier):
 
 def batch_siblings(graph: Graph) -> None:
     """Needs a topologically sorted graph, and keeps it so."""
-    if config.fallback_by_default:
-        return  # the new ops would run in ATen, which lacks some of them
+    if not can_rewrite(graph):
+        return
     batching = _SiblingBatching(graph)
     batching.simplify_all()
     batching.batch_unjoined()

@@ -35,6 +35,7 @@ from .split_cat_pieces import (
     size_key,
     val,
 )
+from .split_cat_simplify import can_rewrite
 
 
 aten = torch.ops.aten
@@ -203,8 +204,8 @@ def _copied_numel(inputs: list[Node]) -> int | torch.SymInt:
 
 
 def bypass_cats(graph: Graph) -> None:
-    if config.fallback_by_default:
-        return  # each part would be a call into ATen
+    if not can_rewrite(graph):
+        return
     for cat in graph.find_nodes(op="call_function", target=aten.cat.default):
         if cat._erased or is_precomputed(cat):
             continue

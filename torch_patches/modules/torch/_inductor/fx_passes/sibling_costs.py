@@ -8,6 +8,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from .. import config
+from ..virtualized import V
 from .sibling_ops import (
     arguments,
     ATTENTIONS,
@@ -60,6 +61,36 @@ def is_stored(node: Node) -> bool:
     return base_of(node).op in ("get_attr", "placeholder")
 
 
+def _takes_any_strides(node: Node, can_precompute: bool) -> bool:
+    """Whether only ATen reads this input or weight, so a caller may supply any view."""
+    is_weight = node.op == "get_attr" and val(node).ndim > 1 and not can_precompute
+    readers = (*MATMULS, *ATTENTIONS, aten.sym_size.int)
+    return (
+        bool(V.aot_compilation)
+        and (node.op == "placeholder" or is_weight)
+        and all(user.target in readers for user in node.users)
+    )
+
+
+def _are_linears_on_one_input(lanes: Lanes) -> bool:
+    """These become one mm, which takes that input as it is."""
+    inputs, weights = arguments(lanes)[-2:]
+    return (
+        lanes[0].target in (aten.addmm.default, aten.mm.default)
+        and not (lanes[0].target is aten.addmm.default and is_low_precision(lanes[0]))
+        and is_shared(inputs)
+        and all(w.target is aten.permute.default for w in weights)
+        and all(w.all_input_nodes[0].op == "get_attr" for w in weights)
+    )
+
+
+def _copies_shared_operand(lanes: Lanes) -> bool:
+    """Lanes join the batch of a bmm or an attention, which no view can repeat."""
+    return lanes[0].target in (aten.bmm.default, *ATTENTIONS) and any(
+        is_shared(row) and not fits(val(row[0]).shape[0], 1) for row in arguments(lanes)
+    )
+
+
 class Costs:
     def __init__(self, graph: Graph) -> None:
         self._has_small_kernels = can_use_small_kernels(graph)
@@ -78,12 +109,19 @@ class Costs:
             )
         return all(map(is_small_matmul, lanes))
 
-    def allows(self, lanes: Lanes, max_weight: int) -> bool:
+    def allows(self, lanes: Lanes, can_precompute: bool) -> bool:
         """Whether the heavy ops `lanes` are small enough to gain."""
         node, is_direct = lanes[0], self.is_direct(lanes)
         if node.target in LOOKUPS and has_own_tables(lanes) and not is_direct:
             return False  # the tables would have to be copied
         rows = arguments(lanes)
+        if _copies_shared_operand(lanes):
+            return False
+        if not is_direct and node.target in (*MATMULS, *ATTENTIONS):
+            # A gather or a view would assume the strides of the example.
+            moved = rows[:-2] if _are_linears_on_one_input(lanes) else rows
+            if any(_takes_any_strides(x, can_precompute) for row in moved for x in row):
+                return False
         if self._has_small_kernels and tensor_of(node).dtype is torch.float32:
             is_reduction = node.target not in (*MATMULS, *LOOKUPS)
             size = tensor_of(rows[0][0] if is_reduction else node).numel()
@@ -106,6 +144,7 @@ class Costs:
         is_stacked = is_stored(weights[0]) and not is_shared(
             tuple(map(base_of, weights))
         )
+        max_weight = MAX_LANE_NUMEL if can_precompute else MAX_COPIED_NUMEL
         return is_direct or not is_stacked or fits(right.numel(), max_weight)
 
     def gains(

@@ -47,7 +47,6 @@ from .split_cat_simplify import (
     adds_large_copy,
     cut,
     Lanes,
-    MAX_COPIED_NUMEL,
     piece_cuts,
     Run,
 )
@@ -254,8 +253,7 @@ class Planner:
                     return cuts
         if lanes[0].target in HEAVY:
             device = val(lanes[0].all_input_nodes[0]).device
-            limit = MAX_LANE_NUMEL if self._can_precompute(device) else MAX_COPIED_NUMEL
-            if not self.costs.allows(lanes, limit):
+            if not self.costs.allows(lanes, self._can_precompute(device)):
                 return everywhere
         return ()
 

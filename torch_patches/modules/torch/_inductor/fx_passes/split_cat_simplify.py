@@ -275,7 +275,19 @@ class CatSimplifier:
         return old, emit.copy_like(new, old)
 
 
+def can_rewrite(graph: Graph) -> bool:
+    if config.fallback_by_default:
+        return False  # the new ops would run in ATen, which lacks some of them
+    # FakeTensorUpdater raises if a change reaches what a lowering pattern has made,
+    # unless that only passes its input on.
+    return not any(
+        hasattr(target, "_inductor_lowering_function")
+        and getattr(target, "_inductor_lowering_output_metadata_is_input", None) is None
+        for target in (node.target for node in graph.nodes)
+    )
+
+
 def simplify_split_cat(graph: Graph) -> None:
     """Needs a topologically sorted graph, and keeps it so."""
-    if not config.fallback_by_default:  # ATen lacks some of the new ops
+    if can_rewrite(graph):
         CatSimplifier(graph).simplify_all()

@@ -39,6 +39,9 @@ _MIN_BMM_MULTIPLIES = 400
 # Beyond these, the loops take longer than the calls and views that they save.
 _MAX_BAG_NUMEL = 1 << 14
 _MAX_ATTENTION = 64  # queries, keys and the width of a head
+# Vectors run across the queries, so fewer than this only pay for a few keys.
+_MIN_QUERIES = 8
+_MAX_KEY_NUMEL_FOR_FEW_QUERIES = 1 << 14
 _MAX_CAT_ROWS = 128
 _MAX_CAT_INPUT_NUMEL = 1 << 12
 _MIN_CAT_INPUTS = 4
@@ -48,6 +51,14 @@ def _val(node: Any) -> Any:
     return node.meta.get("val")
 
 
+def _pins_its_inputs(node: Node) -> bool:
+    """FakeTensorUpdater raises if a change reaches what a lowering pattern has made."""
+    passed_on = getattr(
+        node.target, "_inductor_lowering_output_metadata_is_input", None
+    )
+    return hasattr(node.target, "_inductor_lowering_function") and passed_on is None
+
+
 def can_use_small_kernels(graph: Graph) -> bool:
     """Whether `graph` becomes C++ for an x86 CPU, and no setting asks for other kernels."""
     if not (V.aot_compilation and config.pattern_matcher and config.cpu_small_kernels):
@@ -55,6 +66,7 @@ def can_use_small_kernels(graph: Graph) -> bool:
     values = tree_leaves([V.real_inputs, *map(_val, graph.nodes)])
     return (
         all(value.is_cpu for value in values if isinstance(value, torch.Tensor))
+        and not any(map(_pins_its_inputs, graph.nodes))
         and sys.platform == "linux"
         and config.cpu_backend == "cpp"
         and not config.aot_inductor.allow_stack_allocation
@@ -104,6 +116,8 @@ def is_small_matmul(node: Node) -> bool:
         return False
     least, most = 1, _MAX_WEIGHT_NUMEL_FOR_32_ROWS
     if not statically_known_true(rows <= 32):
+        if not statically_known_true(left.stride(-1) == 1):
+            return False  # each element would come from another cache line
         least, most = 16, _MAX_WEIGHT_NUMEL  # fewer would not fill a vector
     elif statically_known_true((rows <= 3) & (right.stride(-2) == 1)):
         most = _MAX_LINEAR_NUMEL_FOR_3_ROWS
@@ -195,6 +209,12 @@ def _rewrite_attention(node: Node) -> bool:
         and isinstance(scale, float | None)
         and statically_known_true(sym_eq(heads, key_heads))
         and statically_known_true(keys > 0)
+        and (
+            statically_known_true(queries >= _MIN_QUERIES)
+            or statically_known_true(
+                _val(key).numel() <= _MAX_KEY_NUMEL_FOR_FEW_QUERIES
+            )
+        )
         and all(
             statically_known_true(n <= _MAX_ATTENTION) for n in (queries, keys, width)
         )
