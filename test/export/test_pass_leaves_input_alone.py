@@ -1,11 +1,14 @@
 # Owner(s): ["oncall: export"]
 
 import gc
+import re
 import weakref
 
 import torch
 from torch._export.pass_base import _ExportPassBaseDeprecatedDoNotUse as Pass
 from torch._higher_order_ops.map import map as map_rows
+from torch._library.opaque_object import get_opaque_type_name, register_opaque_type
+from torch._opaque_base import OpaqueBase
 from torch.export import Dim, export
 from torch.testing._internal.common_utils import run_tests, TestCase
 
@@ -32,6 +35,22 @@ class Counter(torch.nn.Module):
         return x * self.count * self.scale + self.total
 
 
+class Gain(OpaqueBase):
+    factor = 3
+
+
+register_opaque_type(Gain, typ="reference")
+
+
+class Amplifier(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = Gain()
+
+    def forward(self, x):
+        return torch.ops.pass_inputs.amplify(self.gain, x)
+
+
 def values(ep):
     return [node.meta["val"] for node in ep.graph.nodes if node.op != "output"]
 
@@ -43,6 +62,25 @@ class TestPassLeavesInputAlone(TestCase):
         new = ep._transform_do_not_use(Pass())
         self.assertEqual([value.shape for value in values(ep)], before)
         self.assertEqual([value.shape for value in values(new)], before)
+
+    def test_custom_object(self):
+        with torch.library._scoped_library("pass_inputs", "DEF") as library:
+            library.define(
+                f"amplify({get_opaque_type_name(Gain)} g, Tensor x) -> Tensor"
+            )
+            library.impl("amplify", lambda gain, x: x * gain.factor, "CPU")
+            torch.library.register_fake(
+                "pass_inputs::amplify", lambda gain, x: x.clone(), lib=library
+            )
+            x = torch.randn(3)
+            try:
+                ep = export(Amplifier(), (x,))
+                ep.module()
+            except AssertionError as error:
+                if not re.search("FakeScriptObject key|CONSTANT attr_kind", str(error)):
+                    raise
+                self.skipTest("this torch cannot export a module that holds the object")
+            self.assertEqual(ep._transform_do_not_use(Pass()).module()(x), x * 3)
 
     def test_constants_and_buffers(self):
         ep = export(Counter(), (torch.ones(2),))
