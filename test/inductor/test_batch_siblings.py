@@ -467,6 +467,22 @@ class TestAOTInductor(Packaged):
             with self.assertRaises(RuntimeError):
                 compiled(ids, x)
 
+    def test_result_that_a_lowering_pattern_reads_in_a_branch(self):
+        def branch(a, b):
+            joined = torch.cat([a, b], 1)
+            return torch.cat([joined, joined[:, :4]], 1)
+
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = nn.ModuleList(nn.Linear(20, 20) for _ in range(6))
+
+            def forward(self, x):
+                joined = torch.cat([layer(x) for layer in self.layers], 1)
+                return torch.cond(x.sum() > 0, branch, branch, (joined, x + 1))
+
+        self.compare(Model().double(), torch.randn(2, 20, dtype=torch.float64))
+
     def test_what_only_aten_reads_may_have_any_strides(self):
         class Model(nn.Module):
             def __init__(self):

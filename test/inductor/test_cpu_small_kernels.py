@@ -193,6 +193,17 @@ class TestSmallKernels(TestCase):
         args = torch.randn(2, 20), torch.randn(20, 20)
         self.assertClose(compile_package(f, *args)(*args), f(*args))
 
+    def test_result_that_a_lowering_pattern_reads_in_a_branch(self):
+        def branch(a, b):
+            joined = torch.cat([a, b], 1)
+            return torch.cat([joined, joined[:, :4]], 1)
+
+        def f(x, w):
+            return torch.cond(x.sum() > 0, branch, branch, (x @ w, x @ w.T))
+
+        args = torch.randn(2, 20), torch.randn(20, 20)
+        self.assertClose(compile_package(f, *args)(*args), f(*args))
+
     def test_what_stays_with_aten(self):
         from torch._inductor.fx_passes.use_small_kernels import use_small_kernels
         from torch._inductor.virtualized import V

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import torch
 from torch._dynamo.utils import counters
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import (
     free_unbacked_symbols,
     statically_known_true,
@@ -279,11 +279,13 @@ def can_rewrite(graph: Graph) -> bool:
     if config.fallback_by_default:
         return False  # the new ops would run in ATen, which lacks some of them
     # FakeTensorUpdater raises if a change reaches what a lowering pattern has made,
-    # unless that only passes its input on.
+    # here or in a subgraph, unless that only passes its input on.
+    modules = graph.owning_module.modules() if graph.owning_module else ()
+    graphs = [graph, *(m.graph for m in modules if isinstance(m, GraphModule))]
     return not any(
         hasattr(target, "_inductor_lowering_function")
         and getattr(target, "_inductor_lowering_output_metadata_is_input", None) is None
-        for target in (node.target for node in graph.nodes)
+        for target in (node.target for each in graphs for node in each.nodes)
     )
 
 

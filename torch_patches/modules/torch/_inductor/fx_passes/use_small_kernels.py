@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.utils import counters, detect_fake_mode
-from torch.fx import Graph, map_arg, Node
+from torch.fx import Graph, GraphModule, map_arg, Node
 from torch.fx.experimental.symbolic_shapes import (
     free_unbacked_symbols,
     statically_known_true,
@@ -51,12 +51,15 @@ def _val(node: Any) -> Any:
     return node.meta.get("val")
 
 
-def _pins_its_inputs(node: Node) -> bool:
-    """FakeTensorUpdater raises if a change reaches what a lowering pattern has made."""
-    passed_on = getattr(
-        node.target, "_inductor_lowering_output_metadata_is_input", None
+def _has_lowering_pattern(graph: Graph) -> bool:
+    """FakeTensorUpdater raises if a change reaches one, here or in a subgraph."""
+    modules = graph.owning_module.modules() if graph.owning_module else ()
+    graphs = [graph, *(m.graph for m in modules if isinstance(m, GraphModule))]
+    return any(
+        hasattr(target, "_inductor_lowering_function")
+        and getattr(target, "_inductor_lowering_output_metadata_is_input", None) is None
+        for target in (node.target for each in graphs for node in each.nodes)
     )
-    return hasattr(node.target, "_inductor_lowering_function") and passed_on is None
 
 
 def can_use_small_kernels(graph: Graph) -> bool:
@@ -66,7 +69,7 @@ def can_use_small_kernels(graph: Graph) -> bool:
     values = tree_leaves([V.real_inputs, *map(_val, graph.nodes)])
     return (
         all(value.is_cpu for value in values if isinstance(value, torch.Tensor))
-        and not any(map(_pins_its_inputs, graph.nodes))
+        and not _has_lowering_pattern(graph)
         and sys.platform == "linux"
         and config.cpu_backend == "cpp"
         and not config.aot_inductor.allow_stack_allocation
