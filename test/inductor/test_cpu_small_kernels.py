@@ -220,6 +220,9 @@ class TestSmallKernels(TestCase):
         self.assertTrue(fires(torch.mm, x, x))
         self.assertFalse(fires(torch.mm, large, large))
         self.assertFalse(fires(torch.bmm, x[None], x[None, :, :1]))
+        for rows, expected in [(2, False), (4, True)]:
+            args = large[None, :rows, :128], large[None, :128, :2]
+            self.assertEqual(fires(torch.bmm, *args), expected)
         self.assertTrue(fires(torch.mm, large, large[:, :1]))
         self.assertFalse(fires(torch.mm, large.T, large[:, :1]))
         attention = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu

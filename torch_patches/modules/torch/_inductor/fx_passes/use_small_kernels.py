@@ -113,6 +113,10 @@ def is_small_matmul(node: Node) -> bool:
         return False
     if left.ndim == 3 and not statically_known_true((rows > 1) & (columns > 1)):
         return False  # it is lowered to a sum, which fuses with its inputs
+    if left.ndim == 3 and statically_known_true(
+        (rows <= 2) & (columns < 16) & (depth > 64) & (right.stride(-2) > 1)
+    ):
+        return False  # two long sums, each step of which waits for the last
     if not statically_known_true(depth <= _MAX_SIDE):
         return False
     if not statically_known_true(columns <= _MAX_SIDE):
