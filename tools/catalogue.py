@@ -21,8 +21,7 @@ HEADER = """\
 `torch-patches show NAME` prints a patch with its reason. A *silent* failure is a
 wrong result, a *loud* one is an error, and *missing* is a feature or a speed-up.
 A release counts as affected where the patch's test fails without it and passes with
-it, on CPU, as recorded by `tools/prove.py --record`. A release that is not listed may
-also just not have been tried.
+it, on CPU, as recorded by `tools/prove.py --record`.
 
 | Patch | Symptom on stock torch | Failure | Releases affected | Upstream |
 |---|---|---|---|---|
