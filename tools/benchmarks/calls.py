@@ -6,6 +6,7 @@ keyword argument, and has a guard.
 
 import argparse
 import functools
+import itertools
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -19,8 +20,11 @@ from benchmarks.steps import (
 )
 
 
+# CPython maps and frees a block of its stack each time that a call crosses the block's
+# end. That makes an export up to a third slower at some depths, so take a block's worth.
+DEPTHS = range(0, 150, 15)
 # How often each step runs for one figure.
-REPEATS = {"export": 1, "module()": 300, "unflatten": 100, "compiled": 2000}
+REPEATS = {"export": len(DEPTHS), "module()": 300, "unflatten": 100, "compiled": 2000}
 
 
 def export_stateful_model() -> Callable[[], object]:
@@ -49,9 +53,14 @@ def export_stateful_model() -> Callable[[], object]:
 
     model = torch.nn.Sequential(*(CachedAttention() for _ in range(4)))
     shapes = ({0: torch.export.Dim.AUTO},)
-    return lambda: torch.export.export(
-        model, (torch.ones(4, 32),), dynamic_shapes=shapes
-    )
+    depths = itertools.cycle(DEPTHS)
+
+    def export_at(depth: int) -> object:
+        if depth:
+            return export_at(depth - 1)
+        return torch.export.export(model, (torch.ones(4, 32),), dynamic_shapes=shapes)
+
+    return lambda: export_at(next(depths))
 
 
 def calls() -> dict[str, Callable[[], object]]:
