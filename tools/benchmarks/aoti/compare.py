@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from benchmarks.aoti.build import build
@@ -27,6 +28,8 @@ _COLUMNS = {
     "by hand": ("hand", False),
 }
 _SECONDS_PER_TURN = 0.003
+# Idle OpenMP threads keep a core busy for a while, which would slow the other process.
+_SECONDS_TO_STOP_SPINNING = 0.025
 
 
 def add_arguments(parser: argparse.ArgumentParser, models: list[str]) -> None:
@@ -63,6 +66,8 @@ def _speeds(
 ) -> tuple[float, dict[str, float]]:
     def seconds(column: str, calls: int) -> float:
         variant, patched = _COLUMNS[column]
+        if case.threads > 1:
+            time.sleep(_SECONDS_TO_STOP_SPINNING)
         return workers[patched].ask(json.dumps(["seconds", case, variant, calls]))
 
     order = [*_COLUMNS][:4]
