@@ -177,7 +177,9 @@ class TestRewrites(TestCase):
         def f(x, y):
             return sum((p @ p.mT).softmax(-1) @ y for p in x.split(4, -1))
 
-        self.check(f, torch.randn(2, 5, 16), torch.randn(2, 5, 3), bmm=2, amax=1)
+        self.check(f, torch.randn(1, 5, 16), torch.randn(1, 5, 3), bmm=2, amax=1)
+        # With a batch, the values that all heads share would be copied for each.
+        self.check(f, torch.randn(2, 5, 16), torch.randn(2, 5, 3), bmm=5, amax=1)
 
     def test_columns_in_one_table(self):
         table = nn.Embedding(10, 4)
