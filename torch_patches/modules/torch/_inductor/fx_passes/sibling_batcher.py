@@ -11,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from ..pattern_matcher import get_arg_value
 from ..small_kernels import small_lookup, small_matmul
+from .sibling_costs import needs_baddbmm
 from .sibling_ops import (
     arguments,
     ATTENTIONS,
@@ -211,12 +212,10 @@ class Batcher:
             return self._unfolded(product)
         *bias, left, right = inputs
         fuses_bias = bool(bias) and bias[0].axis is None and val(bias[0].node).ndim == 1
-        # Adding the bias apart would round twice.
-        needs_baddbmm = bool(bias) and is_low_precision(lane)
         if (
             right.axis is None
             and left.axis is not None
-            and (fuses_bias or not needs_baddbmm)
+            and (fuses_bias or not needs_baddbmm(lane))
         ):
             # One weight for all lanes: they are just more rows.
             axis = min(left.axis, 1)
@@ -233,7 +232,7 @@ class Batcher:
         elif (
             left.axis is None
             and right.axis is not None
-            and not needs_baddbmm
+            and not needs_baddbmm(lane)
             and can_flatten(val(right.node).movedim(right.axis, 1), 1)
         ):
             # One input for all lanes: they are just more columns.
@@ -243,7 +242,7 @@ class Batcher:
             axis, product = 1, emit.reshape(product, sizes)
         else:
             axis, a, b = 0, self._leading(left), self._leading(right)
-            if needs_baddbmm:
+            if needs_baddbmm(lane):
                 first = self._align(bias.pop(), 2, 0)
                 product = emit.call(aten.baddbmm.default, first, a, b)
             elif size_key(val(a).shape[-1:]) == (1,) and not is_low_precision(lane):

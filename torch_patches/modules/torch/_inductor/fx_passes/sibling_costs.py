@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._ordered_set import OrderedSet
 
 from .. import config
 from ..virtualized import V
@@ -61,6 +62,11 @@ def is_stored(node: Node) -> bool:
     return base_of(node).op in ("get_attr", "placeholder")
 
 
+def needs_baddbmm(lane: Node) -> bool:
+    """Whether adding the bias apart would round twice."""
+    return lane.target is aten.addmm.default and is_low_precision(lane)
+
+
 def _takes_any_strides(node: Node, can_precompute: bool) -> bool:
     """Whether only ATen reads this input or weight, so a caller may supply any view."""
     is_weight = node.op == "get_attr" and val(node).ndim > 1 and not can_precompute
@@ -77,7 +83,7 @@ def _are_linears_on_one_input(lanes: Lanes) -> bool:
     inputs, weights = arguments(lanes)[-2:]
     return (
         lanes[0].target in (aten.addmm.default, aten.mm.default)
-        and not (lanes[0].target is aten.addmm.default and is_low_precision(lanes[0]))
+        and not needs_baddbmm(lanes[0])
         and is_shared(inputs)
         and all(w.target is aten.permute.default for w in weights)
         and all(w.all_input_nodes[0].op == "get_attr" for w in weights)
@@ -120,7 +126,8 @@ class Costs:
         if not is_direct and node.target in (*MATMULS, *ATTENTIONS):
             # A gather or a view would assume the strides of the example.
             moved = rows[:-2] if _are_linears_on_one_input(lanes) else rows
-            if any(_takes_any_strides(x, can_precompute) for row in moved for x in row):
+            sources = OrderedSet(x for row in moved for x in row)
+            if any(_takes_any_strides(x, can_precompute) for x in sources):
                 return False
         if self._has_small_kernels and tensor_of(node).dtype is torch.float32:
             is_reduction = node.target not in (*MATMULS, *LOOKUPS)
