@@ -84,6 +84,12 @@ class TestSmallKernels(TestCase):
             args = inputs(*sizes)
             args[0][0, 0] = float("nan")
             self.assertClose(compiled(*args), f(*args))
+        # Threads share the rows, evenly or not.
+        self.addCleanup(torch.set_num_threads, torch.get_num_threads())
+        for threads, rows in itertools.product([2, 3, 16], [31, 32, 49, 257, 1025]):
+            torch.set_num_threads(threads)
+            args = inputs(rows, 160, 67)
+            self.assertClose(compiled(*args), f(*args))
 
     def test_inputs_are_followed_and_checked_as_by_aten(self):
         def f(a, b, bias, column):

@@ -8,7 +8,7 @@ MATMUL = r"""
 namespace inductor_small {
 constexpr int64_t PANEL = 2 * W, PANEL_DEPTH = 4096 / PANEL; // half of an L1 cache
 constexpr int TILE_ROWS = W == 16 ? 8 : 6; // as many sums as the registers can hold
-constexpr int64_t ROWS_PER_TASK = 256, COLS_PER_TASK = 64;
+constexpr int64_t MIN_ROWS_PER_TASK = 16, MAX_ROWS_PER_TASK = 256, COLS_PER_TASK = 64;
 constexpr int64_t MAX_DOT_ROWS = 3; // more rows repay the transposition of a panel
 
 // Where sums go: out = sum + addend, then relu.
@@ -144,7 +144,8 @@ part(const Matrix<float>& m, int64_t row, int64_t rows, int64_t col, int64_t col
 INDUCTOR_APART static void
 multiply(const Matrix<float>& a, const Matrix<float>& b, const Sink& sink) {
   const int64_t rows = a.rows, depth = a.cols, cols = b.cols;
-  alignas(64) float totals[std::max(ROWS_PER_TASK, TILE_ROWS * PANEL)], panel[PANEL_DEPTH * PANEL];
+  alignas(64) float totals[std::max(MAX_ROWS_PER_TASK, TILE_ROWS * PANEL)];
+  alignas(64) float panel[PANEL_DEPTH * PANEL];
   if (rows <= MAX_DOT_ROWS && a.col_step == 1 && b.row_step == 1) {
     for (int64_t row = 0; row < rows; row++) {
       const int64_t count = cols < W ? 1 : W;
@@ -178,12 +179,29 @@ multiply(const Matrix<float>& a, const Matrix<float>& b, const Sink& sink) {
   }
 }
 
+struct MatmulCall : Call {
+  int64_t rows_per_task;
+};
+
+// Threads that get no lane share the rows, as they do in Inductor's loops around the call.
+static int64_t rows_per_task(int64_t lanes, int64_t rows) {
+  uint32_t threads = 1;
+  if (rows >= 2 * MIN_ROWS_PER_TASK) {
+    torch_get_num_threads(&threads);
+  }
+  if (threads <= lanes) {
+    return std::min(rows, MAX_ROWS_PER_TASK);
+  }
+  const int64_t shares = std::min(ceil_div(threads, lanes), rows / MIN_ROWS_PER_TASK);
+  return ceil_div(rows, shares * ceil_div(rows, shares * MAX_ROWS_PER_TASK));
+}
+
 INDUCTOR_APART static void matmul_tasks(int64_t begin, int64_t end, void* context) {
-  auto& call = *(Call*)context;
+  auto& call = static_cast<MatmulCall&>(*(Call*)context);
   const int64_t* counts = call.args;
   const int64_t rows = call.geometries[0].sizes[2], cols = call.geometries[0].sizes[3];
   const int64_t across = ceil_div(cols, COLS_PER_TASK),
-                per_lane = across * ceil_div(rows, ROWS_PER_TASK);
+                per_lane = across * ceil_div(rows, call.rows_per_task);
   for (int64_t task = begin, lane = begin ? begin / per_lane : 0; task < end; lane++) {
     const auto out = call.lane<float>(0, 1, lane), a = call.lane<float>(1, counts[0], lane);
     const auto b = call.lane<float>(1 + counts[0], counts[1], lane);
@@ -194,9 +212,9 @@ INDUCTOR_APART static void matmul_tasks(int64_t begin, int64_t end, void* contex
     }
     for (; task < std::min(end, (lane + 1) * per_lane); task++) {
       const uint32_t block = task - lane * per_lane;
-      const int64_t row = block / uint32_t(across) * ROWS_PER_TASK,
+      const int64_t row = block / uint32_t(across) * call.rows_per_task,
                     col = block % uint32_t(across) * COLS_PER_TASK;
-      const int64_t m = std::min(ROWS_PER_TASK, rows - row),
+      const int64_t m = std::min(call.rows_per_task, rows - row),
                     n = std::min(COLS_PER_TASK, cols - col);
       const Sink sink{part(out, row, m, col, n), part(bias, row, m, col, n), counts[3] != 0};
       const auto left = part(a, row, m, 0, a.cols), right = part(b, 0, a.cols, col, n);
@@ -217,13 +235,18 @@ extern "C" void
 inductor_small_matmul(void* const* tensors, const SmallGeometry* geometries, const int64_t* args) {
   using namespace inductor_small;
   const auto [one, lanes, rows, cols] = geometries[0].sizes;
-  const int64_t tasks = lanes * ceil_div(rows, ROWS_PER_TASK) * ceil_div(cols, COLS_PER_TASK);
-  // Reading a weight takes about as long as multiplying eight rows with it.
-  const int64_t work = (8 + std::min(rows, ROWS_PER_TASK)) * std::clamp(cols, W, COLS_PER_TASK) *
-                       geometries[1].sizes[3];
-  if (tasks) {
-    Call{tensors, geometries, args}.run(matmul_tasks, tasks, 1 + (1 << 19) / (work + 1));
+  if (!lanes || !rows || !cols) {
+    return;
   }
+  MatmulCall call{{tensors, geometries, args}, rows_per_task(lanes, rows)};
+  const int64_t across = ceil_div(cols, COLS_PER_TASK);
+  const int64_t tasks = lanes * ceil_div(rows, call.rows_per_task) * across;
+  // Reading a weight takes about as long as multiplying eight rows with it.
+  const int64_t work =
+      (8 + call.rows_per_task) * std::clamp(cols, W, COLS_PER_TASK) * geometries[1].sizes[3];
+  // Threads pay sooner on rows, which are in their caches already.
+  const int64_t work_per_thread = call.rows_per_task < rows ? 1 << 16 : 1 << 19;
+  call.run(matmul_tasks, tasks, 1 + work_per_thread / (work + 1));
 }
 #endif
 """
