@@ -84,6 +84,11 @@ class TestSmallKernels(TestCase):
             args = inputs(*sizes)
             args[0][0, 0] = float("nan")
             self.assertClose(compiled(*args), f(*args))
+        empty = inputs(0, 16, 21)
+        self.assertClose(compiled(*empty), f(*empty))
+        for i in range(3):
+            with self.assertRaisesRegex(RuntimeError, "dtype"):
+                compiled(*empty[:i], empty[i].double(), *empty[i + 1 :])
         # Threads share the rows, evenly or not.
         self.addCleanup(torch.set_num_threads, torch.get_num_threads())
         for threads, rows in itertools.product([2, 3, 16], [31, 32, 49, 257, 1025]):

@@ -196,6 +196,14 @@ static int64_t rows_per_task(int64_t lanes, int64_t rows) {
   return ceil_div(rows, shares * ceil_div(rows, shares * MAX_ROWS_PER_TASK));
 }
 
+// ATen checks them even if the result is empty.
+static void check_matmul_operands(int64_t, int64_t, void* context) {
+  auto& call = *(Call*)context;
+  for (int64_t i = 1; i <= call.args[0] + call.args[1] + call.args[2]; i++) {
+    call.lane<float>(i, 1, 0);
+  }
+}
+
 INDUCTOR_APART static void matmul_tasks(int64_t begin, int64_t end, void* context) {
   auto& call = static_cast<MatmulCall&>(*(Call*)context);
   const int64_t* counts = call.args;
@@ -236,7 +244,7 @@ inductor_small_matmul(void* const* tensors, const SmallGeometry* geometries, con
   using namespace inductor_small;
   const auto [one, lanes, rows, cols] = geometries[0].sizes;
   if (!lanes || !rows || !cols) {
-    return;
+    return Call{tensors, geometries, args}.run(check_matmul_operands, 1, 1);
   }
   MatmulCall call{{tensors, geometries, args}, rows_per_task(lanes, rows)};
   const int64_t across = ceil_div(cols, COLS_PER_TASK);
