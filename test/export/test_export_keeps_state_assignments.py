@@ -1,4 +1,6 @@
 # Owner(s): ["oncall: export"]
+import warnings
+
 import torch
 from torch.export import export, unflatten
 from torch.testing._internal.common_utils import run_tests, TestCase
@@ -103,12 +105,62 @@ class TestExportKeepsStateAssignments(TestCase):
             m.a = torch.arange(4.0)
             return x.flatten() + m.a
 
-        self.check_outputs(cast)
-        self.check_outputs(broadcast)
-        with self.assertWarnsRegex(UserWarning, "leaves out the assignment to 0.a"):
-            self.check_outputs(cache)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "The exported program")
+            for step in (cast, broadcast, cache):
+                self.check_outputs(step)
 
-    def test_conversion_that_the_trace_cannot_judge(self):
+    def test_statistic_that_no_output_reads(self):
+        def step(m, x):
+            m.a, m.b = torch.cat([m.a, x]), m.b + x
+            return m.b * 2
+
+        with self.assertWarnsRegex(UserWarning, "does not keep 0.a as"):
+            self.check_outputs(step)
+
+    def test_history_is_the_models(self):
+        def step(m, x):
+            result, m.a = x + m.a, x * m.w
+            return result
+
+        def history(tensor):
+            seen, pending = set(), [tensor.grad_fn]
+            while pending:
+                if (node := pending.pop()) is not None and node not in seen:
+                    seen.add(node)
+                    pending += [earlier for earlier, _ in node.next_functions]
+            return len(seen)
+
+        model, eager = Stateful(step), Stateful(step)
+        model.w, eager.w = (torch.nn.Parameter(torch.ones(2)) for _ in range(2))
+        module, lengths = self.export(model).module(), set()
+        for x in torch.randn(4, 2, 2):
+            results = module(x), eager(x)
+            lengths.add(history(module.a))
+        self.assertEqual(len(lengths), 1)
+        for result in results:
+            result.sum().backward()
+        self.assertEqual(module.w.grad, eager.w.grad)
+
+    def test_only_doubt_makes_export_trace_again(self):
+        calls = []
+
+        def step(m, x):
+            calls.append(x)
+            return delay(m, x)
+
+        self.export(nested(step))
+        self.assertEqual(len(calls), 1)
+
+    def test_later_call_that_cannot_be_traced(self):
+        def step(m, x):
+            if m.a.ndim == 2 or m.a.sum() > 0:
+                m.a = x.flatten()
+            return m.a * 2
+
+        self.assertRefused(nested(step), "to 0.a: .*A later call cannot be traced")
+
+    def test_read_of_only_the_dtype_or_shape(self):
         def reads_dtype(m, x):
             result, m.a = x.to(m.a.dtype), x.double()
             return result
@@ -118,18 +170,17 @@ class TestExportKeepsStateAssignments(TestCase):
             return result
 
         for step, change in (reads_dtype, "float64"), (reads_shape, r"\(1, 2\)"):
-            with self.assertWarnsRegex(UserWarning, f"assigned to 0.a from .*{change}"):
-                self.export(nested(step))
+            self.assertRefused(nested(step), f"to 0.a: it changes from .*{change}")
 
     def test_shared_memory(self):
         def step(m, x):
             m.a = m.a + x
-            return m.a + m.held[0]
+            return m.a + m.b + m.held[0]
 
         tied, listed = Stateful(step), Stateful(step)
         tied.b, tied.held, listed.held = tied.a, [1], [listed.a]
-        self.assertRefused(tied, "shares memory with b")
-        self.assertRefused(listed, "shares memory with a plain attribute")
+        self.assertRefused(tied, "to a: it shares memory")
+        self.assertRefused(listed, "to a: it shares memory")
 
     def test_alias_that_is_then_written(self):
         def step(m, x):
@@ -200,7 +251,7 @@ class TestExportKeepsStateAssignments(TestCase):
 
         model = Stateful(step)
         model.original_a, model.b = model.a, torch.zeros(1).expand(2, 2)
-        with self.assertWarnsRegex(UserWarning, "leaves out the assignment"):
+        with self.assertWarnsRegex(UserWarning, "does not keep a, b as"):
             module = self.export(model).module()
         self.assertEqual(module(torch.ones(2, 2)), torch.full((2, 2), 5.0))
         self.assertEqual(model.original_a, torch.ones(2, 2))

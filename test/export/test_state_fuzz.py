@@ -11,6 +11,7 @@ each a process of its own, and counts a crash as another error.
 import collections
 import functools
 import io
+import math
 import multiprocessing
 import os
 import re
@@ -26,7 +27,7 @@ from torch.testing._internal.common_utils import run_tests, TestCase
 
 
 PROGRAMS = int(os.environ.get("FUZZ_EXAMPLES", "12"))
-COMPILED_PROGRAMS = int(os.environ.get("FUZZ_AOTI_EXAMPLES", "0"))
+COMPILED_PROGRAMS = int(os.environ.get("FUZZ_AOTI_EXAMPLES", "2"))
 SEED = int(os.environ.get("FUZZ_SEED", "0"))
 FORK = os.environ.get("FUZZ_FORK") == "1"
 
@@ -38,14 +39,14 @@ REFUSALS = [
 if torch.__version__ < "2.16":
     # There, as on stock, load records no value for a region that returns nothing.
     REFUSALS.append((r"no_grad", r"wrap_with_set_grad_enabled\w* is missing val field"))
-LEFT_OUT = r"leaves out the assignment to ([\w.]+)"
-CONVERTS = "converts the value assigned to"
-VERDICTS = RIGHT, WARNED, REFUSED, UNEXPLAINED, CONVERTED, WRONG = (
+# The largest share of programs that export may refuse. Lower it when refusals get rarer.
+MOST_REFUSED = 0.1
+LEFT_OUT = r"does not keep (.*) as the model does"
+VERDICTS = RIGHT, WARNED, REFUSED, UNEXPLAINED, WRONG = (
     "right",
     "right but for state that a warning names",
     "refused",
     "refused with another error",
-    "wrong after a warning that later calls may be",
     "silently wrong",
 )
 
@@ -172,11 +173,11 @@ def judge(program, run, eager_calls, warned):
         known = any(all(map(re.search, patterns, texts)) for patterns in REFUSALS)
         return REFUSED if known else UNEXPLAINED, texts[1][:300]
     warned += [str(warning.message) for warning in caught]
-    left_out = re.findall(LEFT_OUT, "\n".join(warned))
+    left_out = ", ".join(re.findall(LEFT_OUT, "\n".join(warned))).split(", ")
     found = list(differences(calls, eager_calls))
     for text in found:
         if text.split()[0].replace("twin", "cell") not in left_out:
-            return CONVERTED if CONVERTS in "".join(warned) else WRONG, text
+            return WRONG, text
     return WARNED if found else RIGHT, None
 
 
@@ -191,6 +192,13 @@ def judge_routes(program, strict, flips):
     if state_of(model).keys() != state_of(program.model()).keys():
         verdicts["the model"] = WRONG, "export left a buffer in it"
     return verdicts
+
+
+def judge_export(program, strict, flips):
+    eager_calls, model = eager_calls_of(program), program.model()
+    route = routes(program, model, strict, flips)["export"]
+    run = lambda: run_and_rewind(program, route())
+    return {"export": judge(program, run, eager_calls, [])}
 
 
 def judge_compiled(program, strict, flips):
@@ -242,7 +250,7 @@ class TestStateFuzz(TestCase):
             route = max(verdicts, key=lambda name: VERDICTS.index(verdicts[name][0]))
             verdict, detail = verdicts[route]
             counts[verdict] += 1
-            if verdict in (UNEXPLAINED, CONVERTED, WRONG):
+            if verdict in (UNEXPLAINED, WRONG):
                 title = f"{verdict}: {route}, {strict=}, {flips=}: {detail}"
                 failures.append(f"{title}\n{program.source}")
 
@@ -253,13 +261,19 @@ class TestStateFuzz(TestCase):
         self.assertGreater(counts[RIGHT] + len(failures), 0)
         if failures:
             self.fail("\n".join(sorted(failures, key=len)[:10]))
+        return counts
 
     def test_round_trips(self):
-        self.fuzz(judge_routes, PROGRAMS)
+        counts = self.fuzz(judge_routes, PROGRAMS)
+        self.assertLessEqual(counts[REFUSED], math.ceil(MOST_REFUSED * counts.total()))
+
+    def test_share_of_refusals(self):
+        counts = self.fuzz(judge_export, 4 * PROGRAMS)
+        self.assertLessEqual(counts[REFUSED], MOST_REFUSED * counts.total())
 
     def test_aot_inductor(self):
         if not COMPILED_PROGRAMS:
-            self.skipTest("set FUZZ_AOTI_EXAMPLES; each takes a C++ compile")
+            self.skipTest("FUZZ_AOTI_EXAMPLES is 0")
         self.fuzz(judge_compiled, COMPILED_PROGRAMS)
 
 

@@ -53,8 +53,29 @@ class TestStrictExportKeepsStateAssignments(TestCase):
 
         model = Stateful(step)
         model.held = [model.a]
-        with self.assertRaisesRegex(RuntimeError, "to a: it shares memory with held"):
+        with self.assertRaisesRegex(RuntimeError, "to a: it shares memory"):
             self.export(model)
+
+    def test_flag_that_changes_with_the_buffer(self):
+        def make(step):
+            model = Stateful(step)
+            model.ready = False
+            return model
+
+        def scale_once(m, x):
+            if not m.ready:
+                m.a, m.ready = m.a * 2, True
+            return m.a + x
+
+        def keep_first(m, x):
+            if not m.ready:
+                m.a, m.ready = x * 2, True
+            return m.a + x
+
+        module = self.export(make(scale_once)).module()
+        self.assertEqual(three_calls(module)[0], three_calls(make(scale_once))[0])
+        with self.assertRaisesRegex(RuntimeError, "to a: a plain attribute changes"):
+            self.export(make(keep_first))
 
     def test_buffer_that_starts_as_none(self):
         def lazy(step):

@@ -62,6 +62,7 @@ def export_running_mean():
     "decomposition_keeps_needed_copies",
     "unflatten_writes_state_after_reads",
     "unflatten_keeps_buffers_tied",
+    "functional_programs_detach_buffers",
 )
 def unflatten_decomposed_running_mean():
     return run_twice(running_mean, decomposed, unflatten)
@@ -103,6 +104,7 @@ def decompose_clamped_parameter():
     "decompose_mutated_shared_state",
     "load_keeps_buffers_tied",
     "state_in_containers_stays_state",
+    "views_of_state_follow_their_base",
 )
 def decompose_and_load_tied_weights():
     weight = nn.Parameter(large())
@@ -120,6 +122,24 @@ def unflatten_no_grad_block():
 
     make = lambda: with_buffers(forward, peak=torch.ones(()))
     return run_twice(make, lambda ep: ep, unflatten)
+
+
+@program("export", "dead_code_keeps_norm_statistics")
+def unflatten_batch_norm_in_training():
+    make = lambda: Function(lambda m, x: m.norm(x), norm=nn.BatchNorm1d(4))
+    return run_twice(make, lambda ep: ep, unflatten)
+
+
+@program("export", "export_keeps_state_assignments")
+def export_mask_built_on_first_use():
+    def forward(self, x):
+        if self.mask is None:
+            self.mask = torch.ones(4, 4).tril()
+            self.mask = self.mask.unsqueeze(0)
+        return x @ self.mask
+
+    make = lambda: nn.Sequential(with_buffers(forward, mask=None))
+    return run_twice(make, lambda ep: ep)
 
 
 @program("export", "aoti_updates_parameters")

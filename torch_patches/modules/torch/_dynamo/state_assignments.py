@@ -1,47 +1,19 @@
 """Puts assignments to buffers into an exported graph, which replays no side effects."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from typing import TYPE_CHECKING
 
 import torch
-from torch._export.state_assignments import (
-    assign,
-    is_unset,
-    names_sharing,
-    plain_attributes,
-    state_tables,
-    version,
-)
+from torch._export.state_assignments import assign, findings, state_tables
 
 from .variables import TensorVariable, VariableTracker
+from .variables.lists import BaseListVariable
 
 
 if TYPE_CHECKING:
     from .output_graph import OutputGraph
 
 
-__all__ = ["note_lookup", "record_state_assignments"]
-
-
-@dataclass
-class _FirstUse:
-    """What forward did with a buffer that began the call unset."""
-
-    saw_unset: bool = False
-    first: torch.fx.Proxy | None = None
-    version: int = 0
-
-
-# By trace, then by the id of a module's buffers and a name.
-_first_uses: WeakKeyDictionary[object, dict[tuple[int, str], _FirstUse]]
-_first_uses = WeakKeyDictionary()
-
-
-def _state(root: torch.nn.Module) -> Iterator[tuple[str, Any]]:
-    for prefix, table in state_tables(root):
-        yield from ((prefix + name, tensor) for name, tensor in table.items())
+__all__ = ["record_state_assignments"]
 
 
 def _proxy(variable: VariableTracker | None) -> torch.fx.Proxy | None:
@@ -49,55 +21,28 @@ def _proxy(variable: VariableTracker | None) -> torch.fx.Proxy | None:
     return variable.as_proxy() if isinstance(variable, TensorVariable) else None
 
 
-def note_lookup(output: "OutputGraph", module: Any, name: str) -> None:
-    """register_buffer looks up the name that it sets, so this sees stores as well."""
-    table = vars(module).get("_buffers")  # a module that forward creates has none
-    if table is None or not is_unset(table.get(name)):
-        return
-    uses = _first_uses.setdefault(output.root_tracer, {})
-    use = uses.setdefault((id(table), name), _FirstUse())
-    if use.first is not None:
-        return
-    frame = output.current_tx
-    if frame.f_code is not torch.nn.Module.register_buffer.__code__:
-        use.saw_unset = True
-    elif (value := _proxy(frame.symbolic_locals["tensor"])) is not None:
-        use.first, use.version = value, version(value.node.meta["example_value"])
-
-
-def _first_use_facts(
-    use: _FirstUse | None, new: torch.fx.Proxy | None, was_registered: bool
-) -> tuple[torch.fx.Proxy | None, bool]:
-    """The last two arguments of ``assign``."""
-    if use is None or use.first is None or new is None:
-        return None, False
-    value, first = (proxy.node.meta["example_value"] for proxy in (new, use.first))
-    is_same = value is first and version(value) == use.version
-    return None if is_same else use.first, was_registered and not use.saw_unset
-
-
 def record_state_assignments(output: "OutputGraph") -> None:
-    root = output.local_scope.get("self")
-    if not isinstance(root, torch.nn.Module):
+    if (found := findings.get()) is None:
         return
-    uses = _first_uses.pop(output.root_tracer, {})
-    for prefix, table in state_tables(root):
-        if table not in output.side_effects:
-            continue
-        variable = output.side_effects[table]
-        if not output.side_effects.is_modified(variable):
+    effects = output.side_effects
+    existing = (pair for pair in effects.id_to_variable.items() if pair[1].source)
+    changed = {key: v for key, v in existing if effects.is_modified(v)}
+    for prefix, table in state_tables(found.model):
+        if (variable := changed.pop(id(table), None)) is None:
             continue
         before = {k.as_python_constant(): v for k, v in variable.original_items.items()}
         after = {k.vt.as_python_constant(): v for k, v in variable.items.items()}
         for name in before | after:
-            if before.get(name) is after.get(name):
-                continue
-            old, new = _proxy(before.get(name)), _proxy(after.get(name))
-            if old is not new:
-                holders = names_sharing(table.get(name), _state(root))
-                # Dynamo has one variable for a tensor, by whichever name it is read.
-                attributes = names_sharing(table.get(name), plain_attributes(root))
-                use = uses.get((id(table), name))
-                facts = _first_use_facts(use, new, name in before)
-                args = prefix + name, old, new, holders, attributes, *facts
-                output.create_proxy("call_function", assign, args, {})
+            if before.get(name) is not after.get(name):
+                old, new = _proxy(before.get(name)), _proxy(after.get(name))
+                if old is not new:
+                    args = prefix + name, old, new
+                    output.create_proxy("call_function", assign, args, {})
+    for path, module in found.model.named_modules():
+        changed.pop(id(module._non_persistent_buffers_set), None)
+        stores = effects.store_attr_mutations.get(changed.get(id(module)), {})
+        for name, value in stores.items():
+            items = value.items if isinstance(value, BaseListVariable) else [value]
+            if any(_proxy(item) is not None for item in items):
+                found.attributes[f"{path}.{name}".removeprefix(".")] = None
+    found.sets_flags = bool(changed)

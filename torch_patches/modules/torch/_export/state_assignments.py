@@ -1,164 +1,114 @@
-"""Records in a traced graph what forward assigned to buffers and parameters.
+"""Records what forward assigned to buffers and parameters, as calls of ``assign``."""
 
-Each assignment becomes a call of :func:`assign` at the end of the graph, which
-``write_back_assignments_pass`` then turns into operators.
-"""
-
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 import torch.utils._pytree as pytree
-from torch._C._dynamo.guards import compute_overlapping_tensors
-from torch.fx.experimental.proxy_tensor import (
-    _ModuleStackTracer,
-    get_proxy_mode,
-    get_proxy_slot,
-)
+from torch._library.utils import zip_schema
+from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
+from torch.fx.node import map_arg, Node
 
 
-__all__ = [
-    "AssignmentRecorder",
-    "assign",
-    "is_unset",
-    "names_sharing",
-    "plain_attributes",
-    "state_tables",
-    "storage",
-    "version",
-]
+@dataclass
+class Findings:
+    """What one trace leaves open about later calls."""
 
-Table = dict[str, Any]
-
-
-def storage(tensor: torch.Tensor) -> object:
-    """Equal for tensors that are views of one allocation."""
-    return tensor.untyped_storage() if torch._C._has_storage(tensor) else id(tensor)
+    model: torch.nn.Module
+    left_out: frozenset[str] = frozenset()
+    # Why a copy might not stand for the assignment to a name.
+    doubts: dict[str, str] = field(default_factory=dict)
+    # Plain attributes that were assigned a tensor, with the value that they had.
+    attributes: dict[str, object] = field(default_factory=dict)
+    sets_flags: bool = False
 
 
-def is_unset(value: object) -> bool:
-    """None, or the empty tensor that models use in its place."""
-    if isinstance(value, torch.Tensor) and not value.is_nested:
-        return any(isinstance(size, int) and size == 0 for size in value.shape)
-    return value is None
+# None where nothing would write the assignments back.
+findings: ContextVar[Findings | None] = ContextVar("findings", default=None)
+CASTS = ("to", "_to_copy", "type_as")
+_MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
 
 
-def state_tables(root: torch.nn.Module) -> Iterator[tuple[str, Table]]:
+def op_name(node: Node) -> str:
+    return getattr(node.target, "__name__", "").partition(".")[0]
+
+
+def storages(tree: Any) -> set[object]:
+    """The memory of some tensors, or of the nodes that stand for them."""
+    values = pytree.tree_leaves(map_arg(tree, lambda node: node.meta.get("val")))
+    return {
+        t.untyped_storage()._cdata if torch._C._has_storage(t) else id(t)
+        for t in filter(torch.is_tensor, values)
+    }
+
+
+def layout(t: Any) -> tuple[Any, ...]:
+    """Equal for tensors that are the same view of the same memory."""
+    if not torch.is_tensor(t) or t.layout != torch.strided or t.is_nested:
+        return (id(t),)
+    return *storages(t), t.dtype, t.is_conj(), t.storage_offset(), *t.shape, *t.stride()
+
+
+def written_by(node: Node) -> list[Node]:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return []
+    pairs = zip_schema(node.target._schema, node.args, node.kwargs)
+    written = [v for a, v in pairs if a.alias_info and a.alias_info.is_write]
+    return [value for value in pytree.tree_leaves(written) if isinstance(value, Node)]
+
+
+def state_tables(root: torch.nn.Module) -> Iterator[tuple[str, dict[str, Any]]]:
     """The buffers and the parameters of each module, and the prefix of their names."""
     for path, module in root.named_modules():
-        prefix = f"{path}.".removeprefix(".").removeprefix("_export_root.")
-        yield prefix, module._buffers
-        yield prefix, module._parameters
+        for table in (module._buffers, module._parameters):
+            yield f"{path}.".removeprefix("."), table
 
 
-def plain_attributes(root: torch.nn.Module) -> Iterator[tuple[str, Any]]:
-    for module in root.modules():
-        for name, value in vars(module).items():
-            if name not in ("_buffers", "_parameters"):
-                yield from ((name, leaf) for leaf in pytree.tree_leaves(value))
+def state_of(root: torch.nn.Module) -> dict[str, Any]:
+    return {p + name: t for p, table in state_tables(root) for name, t in table.items()}
 
 
-def names_sharing(tensor: Any, others: Iterable[tuple[str, Any]]) -> list[str]:
-    """The names of those of ``others`` that a write to ``tensor`` would change."""
-    return [
-        name
-        for name, other in others
-        if isinstance(tensor, torch.Tensor)
-        and isinstance(other, torch.Tensor)
-        and storage(other) == storage(tensor)
-        and (other is tensor or compute_overlapping_tensors([tensor, other], False))
-    ]
+def plain_attributes(root: torch.nn.Module) -> dict[tuple[str, int], object]:
+    return {
+        (f"{path}.{name}".removeprefix("."), index): leaf
+        for path, module in root.named_modules()
+        for name in vars(module).keys() - _MODULE_INTERNALS
+        for index, leaf in enumerate(pytree.tree_leaves(vars(module)[name]))
+    }
 
 
-def assign(
-    name: str,
-    old: torch.Tensor | None,
-    new: torch.Tensor | None,
-    holders: list[str],
-    attributes: list[str],
-    first: torch.Tensor | None = None,
-    is_stash: bool = False,
-) -> None:
-    """Say that ``name`` began the call as ``old``, and ends it as ``new``.
-
-    ``holders`` are the buffers and parameters in the memory of ``old``. ``attributes``
-    are plain ones, through which some of the graph's reads of ``old`` may have come.
-
-    Where ``old`` is unset, ``first`` is the tensor that filled the buffer, if forward went
-    on to change it. ``is_stash`` says that forward never saw it unset.
-    """
-    mode = get_proxy_mode()
-    functional = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FUNCTIONAL)
-    if mode is None or functional is not None:
+def assign(name: str, old: torch.Tensor | None, new: torch.Tensor | None) -> None:
+    """Say in the graph that ``name`` began the call as ``old``, and ends it as ``new``."""
+    if (mode := get_proxy_mode()) is None or findings.get() is None:
         return
-
-    def proxy(tensor: torch.Tensor | None) -> torch.fx.Proxy | None:
-        if tensor is None:
-            return None
-        if get_proxy_slot(tensor, mode.tracer, None) is None:
-            tensor = tensor.detach()  # a constant, which this brings into the graph
-        return get_proxy_slot(tensor, mode.tracer).proxy
-
-    is_parameter = isinstance(old, torch.nn.Parameter)
-    facts = is_parameter, holders, attributes, proxy(first), is_stash
-    args = name, proxy(old), proxy(new), *facts
-    mode.tracer.create_proxy("call_function", assign, args, {})
+    args: list[Any] = [name, old, None if old is None else new]
+    for index, t in enumerate(args):
+        if isinstance(t, torch.Tensor):
+            # detach() brings a constant into the graph.
+            t = t if get_proxy_slot(t, mode.tracer, None) else t.detach()
+            args[index] = get_proxy_slot(t, mode.tracer).proxy
+    mode.tracer.create_proxy("call_function", assign, tuple(args), {})
 
 
-def version(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else tensor._version
+def record_assignments(wrapper: torch.nn.Module, root: torch.nn.Module) -> Any:
+    """Compare the state of ``root`` with what it is now, when ``wrapper`` returns."""
+    before, attributes = state_of(root), plain_attributes(root)
 
+    def record(*_: object) -> None:
+        found, after = findings.get() or Findings(root), state_of(root)
+        changed = [n for n in before | after if before.get(n) is not after.get(n)]
+        for name in changed:
+            assign(name, before.get(name), after.get(name))
+        for key, new in plain_attributes(root).items():
+            if new is not (old := attributes.get(key)) and torch.is_tensor(new):
+                found.attributes[key[0]] = old
+            elif new is not old and isinstance(old, (int, float, str, type(None))):
+                found.sets_flags = True
+                # Export undoes the assignments, so no new flag may say they were made.
+                if changed and isinstance(new, int) and key not in attributes:
+                    path, _, name = key[0].rpartition(".")
+                    vars(root.get_submodule(path)).pop(name, None)
 
-class AssignmentRecorder:
-    """Calls :func:`assign` when ``root`` returns, for each name that has changed."""
-
-    def __init__(self, root: torch.nn.Module) -> None:
-        self._tables = [
-            (p, table, dict(table.items())) for p, table in state_tables(root)
-        ]
-        self._first_values: dict[tuple[int, str], tuple[torch.Tensor, int]] = {}
-        self._overwritten: list[str] = []
-        self._hooks = [
-            root.register_forward_hook(self._record),
-            torch.nn.modules.module.register_module_buffer_registration_hook(
-                self._note_first_value
-            ),
-        ]
-
-    def remove(self) -> None:
-        for hook in self._hooks:
-            hook.remove()
-
-    def _note_first_value(self, module: torch.nn.Module, name: str, value: Any) -> None:
-        if not is_unset(module._buffers.get(name)):
-            return
-        if isinstance(value, torch.Tensor):
-            self._first_values[id(module._buffers), name] = value, version(value)
-        if name in module._buffers:
-            self._overwritten.append(name)
-
-    def _is_stash(self, name: str) -> bool:
-        """register_buffer reads the unset buffer that it overwrites. Did anything else?"""
-        tracer = getattr(get_proxy_mode(), "tracer", None)
-        if not isinstance(tracer, _ModuleStackTracer):
-            return False
-        return 0 < tracer.unset_reads.count(name) == self._overwritten.count(name)
-
-    def _record(self, *_: object) -> None:
-        state = [
-            (prefix + name, tensor)
-            for prefix, _, before in self._tables
-            for name, tensor in before.items()
-        ]
-        for prefix, table, before in self._tables:
-            after = dict(table.items())
-            for name in before | after:
-                old, new = before.get(name), after.get(name)
-                if new is old:
-                    continue
-                first, filled_at = self._first_values.get((id(table), name), (None, 0))
-                if first is not None and first is new and version(first) == filled_at:
-                    first = None
-                holders = names_sharing(old, state)
-                is_stash = name in before and self._is_stash(name)
-                assign(prefix + name, old, new, holders, [], first, is_stash)
+    return wrapper.register_forward_hook(record)

@@ -1,36 +1,17 @@
-"""Turns ``self.buffer = value`` into a copy_ at the end of the graph, or refuses it."""
+"""Turns ``self.buffer = value`` into a copy_ at the end of the graph."""
 
-import warnings
-from collections import defaultdict
-from typing import Any
+from collections import Counter, defaultdict
+from typing import Any, NamedTuple
 
 import torch
-from torch._export.state_assignments import (
-    assign,
-    is_unset,
-    names_sharing,
-    plain_attributes,
-)
+from torch._C._dynamo.guards import compute_overlapping_tensors
+from torch._export import state_assignments as state
+from torch._export.state_assignments import assign, layout, storages, written_by
 from torch._functorch._aot_autograd.input_output_analysis import _graph_output_names
-from torch._functorch._aot_autograd.schemas import GraphSignature
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.graph_module import _get_attr
 from torch.fx.node import map_arg
-
-from .assignment_checks import (
-    aliased_and_written,
-    Assignment,
-    builds_up,
-    fits,
-    is_cast_of_itself,
-    is_converted,
-    is_unchanged,
-    memory_of,
-    readers,
-    storages,
-    varying_memory,
-    written_by,
-)
 
 
 __all__ = ["write_back_assignments_pass"]
@@ -38,120 +19,118 @@ __all__ = ["write_back_assignments_pass"]
 aten = torch.ops.aten
 
 
+class _Write(NamedTuple):
+    name: str
+    old: Node
+    new: Node
+    real: torch.Tensor
+
+
 def _describe(node: Node | None) -> str:
-    if node is None:
-        return "None"
-    value = node.meta["val"]
-    return f"{value.dtype} {tuple(value.shape)} on {value.device}"
+    t = None if node is None else node.meta["val"]
+    return "None" if t is None else f"{t.dtype} {tuple(t.shape)} on {t.device}"
 
 
-def _obstacle(a: Assignment, assignments: list[Assignment]) -> str | None:
-    if not fits(a):
-        return (
-            f"it changes from {_describe(a.old)} to {_describe(a.new)}, and a program's "
-            "state keeps its dtype, shape and device. Give it its final form before "
-            "export, or pass it to forward and return the new value"
-        )
-    value = a.old.meta["val"]
-    if value.layout is torch.strided and torch._debug_has_internal_overlap(value) == 1:
-        return "its elements share memory. Register a contiguous tensor"
-    alike = {b.name for b in assignments if (b.old, b.new) == (a.old, a.new)}
-    if others := [name for name in (*a.holders, *a.attributes) if name not in alike]:
-        return (
-            f"it shares memory with {', '.join(others)}, which the program would "
-            "overwrite too. Give each its own tensor"
-        )
-    return None
+def _fits(old: torch.Tensor, new: torch.Tensor) -> bool:
+    sizes = zip(reversed(old.shape), reversed(new.shape))
+    return (
+        (old.device, old.layout) == (new.device, new.layout)
+        and (old.layout != torch.strided or torch._debug_has_internal_overlap(old) != 1)
+        and (torch.can_cast(new.dtype, old.dtype) and new.ndim <= old.ndim)
+        and all(statically_known_true((n == m) | (n == 1)) for m, n in sizes)
+    )
 
 
-def _select_writes(assignments: list[Assignment]) -> list[Assignment]:
-    writes = {}
-    for a in assignments:
-        if is_unchanged(a) or is_cast_of_itself(a):
-            continue
-        if (obstacle := _obstacle(a, assignments)) is None:
-            writes[a.old] = a
-            if is_converted(a):
-                # The trace does not show a read of just the dtype or the shape.
-                warnings.warn(
-                    f"The exported program converts the value assigned to {a.name} from "
-                    f"{_describe(a.new)} to {_describe(a.old)}. Later calls are wrong if "
-                    "forward depends on its dtype or shape.",
-                    stacklevel=2,
-                )
-        elif any(readers(a)):
-            raise RuntimeError(f"Cannot export the assignment to {a.name}: {obstacle}.")
-        else:
-            warnings.warn(
-                f"The exported program leaves out the assignment to {a.name}, whose "
-                f"earlier value forward does not read: {obstacle}.",
-                stacklevel=2,
-            )
+def _select(graph: Graph, calls: list[Node], found: state.Findings) -> list[_Write]:
+    """The copies to make. Notes where they might differ from the assignments."""
+    real, holders = state.state_of(found.model), defaultdict(list)
+    for t in (*real.values(), *state.plain_attributes(found.model).values()):
+        for memory in storages(t):
+            holders[memory].append(t)
+    shared = Counter(
+        key
+        for group in holders.values()
+        for i in (compute_overlapping_tensors(group, False) if group[1:] else ())
+        for key in (*storages(group[i]), layout(group[i]))
+    )
+    written = storages([written_by(node) for node in graph.nodes])
+    inputs = storages([n for n in graph.nodes if n.op in ("placeholder", "get_attr")])
+    writes_inputs = not inputs.isdisjoint(written)
+    takers = Counter([*inputs, *(m for call in calls for m in storages(call.args[2]))])
+    writes: dict[Node, _Write] = {}
+    for name, old, new in (call.args for call in calls):
+        if old and new and str(layout(old.meta["val"])) == str(layout(new.meta["val"])):
+            continue  # as after self.buffer += 1
+        fits = bool(old and new) and _fits(old.meta["val"], new.meta["val"])
+        if old and (aliases := shared[layout(real[name])]):
+            found.doubts[name] = "shared"
+            is_whole = all(shared[m] == aliases for m in storages(real[name]))
+            fits = fits and is_whole and any(n.target is not assign for n in old.users)
+        if not old or not real[name].numel():
+            found.doubts[name] = "unset"
+        elif _describe(old) != _describe(new):
+            found.doubts[name] = f"from {_describe(old)} to {_describe(new)}"
+            # Each call may as well repeat self.table = self.table.to(x).
+            if fits and state.op_name(new) in state.CASTS and new.args[0] is old:
+                fits = bool(storages(new) & written)
+        elif not fits:
+            found.doubts.setdefault(name, "expanded")
+        elif writes_inputs and any(takers[memory] > 1 for memory in storages(new)):
+            found.doubts.setdefault(name, "alias")
+        elif found.sets_flags or found.attributes:
+            found.doubts.setdefault(name, "flag")
+        if fits and name not in found.left_out:
+            writes[old] = _Write(name, old, new, real[name])
     return list(writes.values())
 
 
-def _check_first_uses(
-    graph: Graph, fills: list[Assignment], changing: set[object]
-) -> None:
-    """A cache may be computed again on each call. State that builds up may not."""
-    varying = varying_memory(graph, changing)
-    for a in fills:
-        if a.is_stash:
-            continue  # as a stash in a plain attribute, it is not part of the program
-        if builds_up(a) or memory_of(a.new) in varying:
-            raise RuntimeError(
-                f"Cannot export the first use of {a.name}: it holds no value yet, and "
-                "forward leaves one in it that the next call could not compute again. "
-                "Register it with an initial value, or call the model once before export."
-            )
-
-
-def _places(
-    graph: Graph, writes: list[Assignment], end: Node
-) -> dict[Node, list[Assignment]]:
-    """The writes to make before each node.
-
-    A submodule whose call signature is preserved cannot hand a new value to its caller,
-    so it stores its own, if nothing after it could tell.
+def _places(graph: Graph, writes: list[_Write]) -> dict[Node, list[_Write]]:
+    """The writes to make before each node. A submodule whose signature is preserved
+    cannot hand a value to its caller, so it stores its own, if nothing later could tell.
     """
-    places: dict[Node, list[Assignment]] = defaultdict(list)
-    later: list[Node] = []
-    for node in reversed(graph.nodes):
-        later.append(node)
-        if node.kwargs.get("kind") != "module_call_outputs":
-            continue
-        prefix = node.kwargs["path"].removeprefix("_export_root.") + "."
-        own = [a for a in writes if a.name.startswith(prefix)]
-        writes = [a for a in writes if a not in own]
-        old, new = storages([a.old for a in own]), storages([a.new for a in own])
-        others = [a.new for place in (writes, *places.values()) for a in place]
-        is_seen = old & storages(others) or any(
-            old & storages(n.all_input_nodes)
-            or new & written_by(n)
-            or any(n is a.new for a in own)
-            for n in later
-        )
-        places[end if is_seen else node] += own
-    places[end] += writes
+    at = {node: index for index, node in enumerate(graph.nodes)}
+    calls = (node for node in at if node.kwargs.get("kind") == "module_call_outputs")
+    ends = {node.kwargs["path"].removeprefix("_export_root."): node for node in calls}
+    output, owned, places = graph.output_node(), defaultdict(list), defaultdict(list)
+    for write in writes:
+        paths = (write.name[:i] for i, c in enumerate(write.name) if c == ".")
+        owned[next((ends[p] for p in paths if p in ends), output)].append(write)
+    last_read = {m: at[n] for n in at for m in storages(n.all_input_nodes)}
+    last_write = {m: at[n] for n in at for m in storages(written_by(n))}
+    taken = Counter(m for write in writes for m in storages(write.new))
+    for end, own in owned.items():
+        olds = storages([write.old for write in own])
+        own_taken = Counter(m for write in own for m in storages(write.new))
+        times = [at[write.new] for write in own] + [last_read.get(m, 0) for m in olds]
+        times += [last_write.get(m, 0) for m in own_taken]
+        is_taken = any(taken[m] > own_taken[m] for m in olds)
+        places[output if is_taken or max(times) >= at[end] else end] += own
     return places
 
 
-def _write_back(writes: list[Assignment], before: Node, module_stack: Any) -> None:
-    graph = before.graph
+def _histories(graph: Graph) -> dict[Node, int]:
+    """For each node, a bit for each input that its autograd history may lead to."""
+    bits: dict[Node, int] = {}
+    for index, node in enumerate(graph.nodes):
+        bits[node] = 1 << index if node.op == "placeholder" else 0
+        for source in node.all_input_nodes if state.op_name(node) != "detach" else ():
+            bits[node] |= bits[source]
+    return bits
 
+
+def _write_back(writes: list[_Write], before: Node, stack: Any, bits: Any) -> None:
     def insert(target: Any, *args: Node) -> Node:
-        with graph.inserting_before(before):
-            node = graph.call_function(target, args)
-        node.meta["nn_module_stack"] = dict(module_stack)
+        with before.graph.inserting_before(before):
+            node = before.graph.call_function(target, args)
+        node.meta["nn_module_stack"] = dict(stack)
         node.meta["torch_fn"] = target.__name__, f"OpOverload.{target.__name__}"
         value = args[0].meta["val"]
-        node.meta["val"] = value if target is aten.copy_.default else target(value)
+        node.meta["val"] = value if target._schema.is_mutable else target(value)
         if "stack_trace" in args[-1].meta:
             node.meta["stack_trace"] = args[-1].meta["stack_trace"]
         return node
 
-    overwritten = storages([a.old for a in writes])
-    clones: dict[Node, Node] = {}
+    overwritten, clones = storages([write.old for write in writes]), dict[Node, Node]()
 
     def rescue(node: Node) -> Node:
         if node not in clones and storages(node) & overwritten:
@@ -160,65 +139,38 @@ def _write_back(writes: list[Assignment], before: Node, module_stack: Any) -> No
 
     if before.op == "output":
         before.args = map_arg(before.args, rescue)
-    for a, value in [(a, rescue(a.new)) for a in writes]:
-        target = insert(aten.detach.default, a.old) if a.is_parameter else a.old
-        insert(aten.copy_.default, target, value)
+    for (_, old, new, real), value in [(w, rescue(w.new)) for w in writes]:
+        # copy_ chains the old value's history to the new one's, even if the model does not.
+        gathers = real.is_floating_point() and bits[new] and not bits[new] & bits[old]
+        if isinstance(real, torch.nn.Parameter) or (gathers and real._is_view()):
+            old = insert(aten.detach.default, old)
+        elif gathers:
+            old = insert(aten.detach_.default, old)
+        insert(aten.copy_.default, old, value)
 
 
-def write_back_assignments_pass(
-    gm: GraphModule, signature: GraphSignature, mod: torch.nn.Module
-) -> None:
-    graph = gm.graph
-    calls = graph.find_nodes(op="call_function", target=assign)
-    if not calls:
+def write_back_assignments_pass(gm: GraphModule, signature: Any) -> None:
+    if (found := state.findings.get()) is None:
         return
-    placeholders = graph.find_nodes(op="placeholder")
-    inputs = storages([n for n in placeholders if n.name in signature.user_inputs])
-    state = storages(placeholders) - inputs
-    # A tensor that forward reaches through a plain attribute is a constant here.
-    constants = [
-        ("a plain attribute", _get_attr(gm, node.target))
-        for node in graph.find_nodes(op="get_attr")
-    ]
-    real = {
-        **dict(mod.named_parameters(remove_duplicate=False)),
-        **dict(mod.named_buffers(remove_duplicate=False)),
-    }
-    rebound, fills = [], []
-    for a in (Assignment(*call.args) for call in calls):
-        if a.old is None:
-            fills.append(a)
-        else:
-            # A write that no call needs is not worth changing the model's attributes.
-            others = constants if any(readers(a)) else plain_attributes(mod)
-            holders = [*a.holders, *names_sharing(real.get(a.name), others)[:1]]
-            rebound.append(a._replace(holders=holders))
-
-    writes = _select_writes(rebound)
-    fills += [
-        a
-        for a in rebound
-        if is_unset(a.old.meta["val"]) and a.new is not None and a not in writes
-    ]
-    if fills:
-        _check_first_uses(graph, fills, inputs | storages([a.old for a in writes]))
-    if names := aliased_and_written(graph, writes, state):
-        raise RuntimeError(
-            f"Cannot export the assignment to {' and '.join(names)}: it makes two names "
-            "share a tensor that forward also writes in place. Assign a clone()."
-        )
-
-    stacks = (node.meta.get("nn_module_stack") for node in graph.nodes)
-    first_stack: dict[str, Any] = next(filter(None, stacks), {})
-    root = list(first_stack.items())[:1]
+    graph = gm.graph
+    # A tensor that is replaced unread, as weight_norm's is, carries nothing over.
+    read = {id(_get_attr(gm, node.target)) for node in graph.find_nodes(op="get_attr")}
+    for name, old in list(found.attributes.items()):
+        if torch.is_tensor(old) and id(old) not in read and not found.sets_flags:
+            del found.attributes[name]
+    if not (calls := graph.find_nodes(op="call_function", target=assign)):
+        return
+    writes = _select(graph, calls, found)
+    values = dict.fromkeys(node for call in calls for node in call.all_input_nodes)
     for call in calls:
         graph.erase_node(call)
-    output = graph.output_node()
-    for node, group in _places(graph, writes, output).items():
-        _write_back(
-            group, node, root if node is output else node.meta["nn_module_stack"]
-        )
-    for node in dict.fromkeys(a.new for a in rebound + fills if a.new is not None):
+    stacks = (node.meta.get("nn_module_stack") for node in graph.nodes)
+    root = list(next(filter(None, stacks), dict[str, Any]()).items())[:1]
+    bits = _histories(graph)
+    for node, group in _places(graph, writes).items():
+        stack = root if node.op == "output" else node.meta["nn_module_stack"]
+        _write_back(group, node, stack, bits)
+    for node in values:
         if node.target is aten.detach.default and not node.users:
             graph.erase_node(node)
     signature.user_outputs = _graph_output_names(gm)
