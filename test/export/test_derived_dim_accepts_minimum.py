@@ -2,6 +2,7 @@
 
 
 import torch
+import torch.nn.functional as F
 from torch.export import Dim, export
 from torch.testing._internal.common_utils import run_tests, TestCase
 
@@ -13,6 +14,11 @@ class Function(torch.nn.Module):
 
     def forward(self, x, y):
         return self.function(x, y)
+
+
+class Then(Function):
+    def forward(self, y):
+        return self.function(y)
 
 
 N = Dim("n", min=1, max=16)
@@ -73,6 +79,41 @@ class TestDerivedDimAcceptsMinimum(TestCase):
 
         args = call(triple, 1)
         self.assertEqual(exported(checked, triple).module()(*args), checked(*args))
+
+    def after_convolution(self, function, strict=False):
+        """A model whose convolution gives a length of 1 for 3, and its program."""
+        model = torch.nn.Sequential(torch.nn.Conv1d(4, 4, 3, stride=2), Then(function))
+        example, shapes = (torch.randn(2, 4, 11),), ({2: Dim.AUTO},)
+        return model, export(model, example, dynamic_shapes=shapes, strict=strict)
+
+    def test_computed_size_of_one(self):
+        kernel = torch.randn(4, 4, 1, 1)
+
+        def layers(y):
+            z = F.layer_norm(y.mT, (4,))
+            z = (z @ z.mT).softmax(-1) @ z + z.relu()
+            z = z.reshape(-1, 4).double().cumsum(0)
+            return (
+                z,
+                F.conv2d(y.mT.contiguous().mT[..., None], kernel),
+                y[..., ::3].sin(),
+            )
+
+        x = torch.randn(2, 4, 3)
+        for strict in (False, True):
+            model, ep = self.after_convolution(layers, strict)
+            for module in (ep.module(), ep.run_decompositions().module()):
+                self.assertEqual(module(x), model(x))
+
+    def test_result_that_depends_on_a_size_of_one(self):
+        for function in (
+            lambda y: y if y.shape[2] == 1 else -y,
+            lambda y: y if max(1, y.shape[2]) > 1 else -y,
+            lambda y: y[..., :2].sum(2),
+        ):
+            module = self.after_convolution(function)[1].module()
+            with self.assertRaisesRegex(AssertionError, "Guard failed"):
+                module(torch.randn(2, 4, 3))
 
 
 if __name__ == "__main__":

@@ -1,20 +1,21 @@
 """
-Which guards keep a derived dimension from its declared minimum for no reason?
+Keep the questions that operators ask about strides out of an exported program's guards.
 
-Tracing assumes that a dynamic size is at least 2, so it records no ``n != 1`` when
-an operator asks about contiguity or broadcasting, and the program accepts the 0 or 1
-that ``Dim`` declares. That a size is ``3 * n`` is only known after tracing, so the
-same question about ``size // 3`` does leave a guard.
-
-Such a guard can go, unless the model's own code would branch another way there.
-Guards cannot tell: once an operator has asked, the model gets its answer for free.
+Tracing takes a dynamic size to be at least 2, so an operator that asks whether it is 1
+leaves no guard, and the program accepts a 1. A computed size, such as the length of a
+convolution's output or ``size // 3``, has no such range. There the same question leaves
+a guard, although the code that was traced for the general case serves a 1 too.
 """
 
-import sys
 import weakref
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any, TYPE_CHECKING
 
 import sympy
+
+import torch
+from torch.utils._sympy.functions import Max
 
 
 if TYPE_CHECKING:
@@ -22,80 +23,119 @@ if TYPE_CHECKING:
     from .symbolic_shapes import ShapeEnv
 
 
-__all__ = ["is_needless_at_minimum", "record_condition"]
-
-# The conditions that a model has branched on, each in the form that held.
-_conditions: "weakref.WeakKeyDictionary[ShapeEnv, set[sympy.Basic]]" = (
-    weakref.WeakKeyDictionary()
-)
-
-_EVALUATION = (
-    "torch",
-    "torch.fx.experimental.sym_node",
-    "torch.fx.experimental.symbolic_shapes",
-    __name__,
-)
+__all__ = [
+    "choosing_strides",
+    "differs",
+    "guards_for_branches",
+    "in_example",
+    "needs_no_guard",
+    "note_branch",
+]
 
 
-def _asked_by_model() -> bool:
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__") in _EVALUATION:
-        frame = frame.f_back
-    module = frame.f_globals.get("__name__") or ""
-    if module.startswith("torch._dynamo.variables"):  # It interprets the model.
-        return True
-    return not module.startswith(("torch._", "torch.fx.", "torch.utils."))
+@dataclass
+class _Facts:
+    """What held for the example: in Python's branches, and where no guard was left."""
+
+    of_branches: set[sympy.Basic] = field(default_factory=set)
+    unguarded: set[sympy.Basic] = field(default_factory=set)
 
 
-def record_condition(shape_env: "ShapeEnv", node: "SymNode") -> None:
-    conditions = _conditions.setdefault(shape_env, set())
-    if isinstance(node.hint, bool) and _asked_by_model():
-        conditions.add(node.expr if node.hint else sympy.Not(node.expr))
+_facts_of: "weakref.WeakKeyDictionary[Any, _Facts]" = weakref.WeakKeyDictionary()
 
 
-def _excludes_zero_or_one(guard: sympy.Basic) -> bool:
-    if not isinstance(guard, sympy.Rel):
+def _facts(shape_env: "ShapeEnv | None") -> _Facts:
+    return _facts_of.setdefault(shape_env, _Facts())
+
+
+def _fact(node: "SymNode") -> sympy.Basic | None:
+    if not (torch.compiler.is_exporting() and isinstance(node.hint, bool)):
+        return None
+    return node.expr if node.hint else sympy.Not(node.expr)
+
+
+def _orders_dense_strides(fact: sympy.Rel) -> bool:
+    """A dense stride is a product of ``Max(1, size)``. Does only a 1 break the fact?"""
+    factors = [factor for factor in fact.atoms(Max) if 1 in factor.args]
+    if not factors:
         return False
-    if guard.lhs.is_number:
-        guard = guard.reversed
-    return (guard.rel_op, guard.rhs) in (("!=", 0), ("!=", 1), (">", 1), (">=", 2))
+    large = {f: sympy.Dummy(integer=True, nonnegative=True) + 2 for f in factors}
+    difference = sympy.expand((fact.lhs - fact.rhs).xreplace(large))
+    return fact.func(difference, 0) is sympy.true
 
 
-def is_needless_at_minimum(
-    guard: sympy.Basic, shape_env: "ShapeEnv", declared_ranges: dict[Any, Any]
-) -> bool:
-    if shape_env not in _conditions or not _excludes_zero_or_one(guard):
+def needs_no_guard(node: "SymNode", general_answer: bool | None = None) -> bool:
+    """
+    Can an operator take the example's answer to a condition without a guard?
+    ``general_answer`` is the one whose code serves any size, as in ``guard_or_false``.
+    """
+    fact = _fact(node)
+    if not isinstance(fact, sympy.Rel):
         return False
-    in_roots = shape_env.replace(guard)
-    roots = {
-        root
-        for symbol in guard.free_symbols
-        if not (derived := shape_env.replace(symbol)).is_Atom
-        for root in derived.free_symbols
-    }
-    minimums = {
-        root: declared_ranges[root].lower
-        for root in roots
-        if root in declared_ranges and declared_ranges[root].lower < 2
-    }
-    # A size that can only be 2 was traced as a constant, with no guards to show it.
-    if not minimums or any(shape_env.var_to_range[r].is_singleton() for r in minimums):
+    if node.shape_env._maybe_evaluate_static(node.expr) is not None:
         return False
-    if shape_env.bound_sympy(in_roots).lower is not sympy.true:
-        return False
-    conditions = [shape_env.replace(condition) for condition in _conditions[shape_env]]
-    return all(
-        _holds_at(condition, root, size)
-        for root, minimum in minimums.items()
-        for size in range(max(minimum, 0), 2)
-        for condition in conditions
-        if root in condition.free_symbols
+    if fact.lhs.is_number:
+        fact = fact.reversed
+    skips_special_case = node.hint == general_answer and (
+        fact.rel_op == "!=" or (fact.rel_op, fact.rhs) in ((">", 1), (">=", 2))
     )
+    is_not_one = (fact.rel_op, fact.rhs) == ("!=", 1)
+    if skips_special_case or is_not_one or _orders_dense_strides(fact):
+        _facts(node.shape_env).unguarded.add(fact)
+        return True
+    return False
 
 
-def _holds_at(condition: sympy.Basic, root: sympy.Symbol, size: int) -> bool:
+def differs(a: Any, b: Any) -> bool:
+    """``a != b``, for a caller whose code for unequal sizes serves equal ones too."""
+    unequal = a != b
+    if isinstance(unequal, torch.SymBool) and needs_no_guard(unequal.node, True):
+        return True
+    return bool(unequal)
+
+
+def in_example(order: Any) -> Any:
+    """Whether two strides have this order in the example. Any order is a valid choice."""
+    if isinstance(order, torch.SymBool) and _fact(order.node) is not None:
+        return order.node.hint
+    return order
+
+
+def choosing_strides(shape_env: "ShapeEnv | None") -> AbstractContextManager[None]:
+    """For a call that picks a memory format, and decides nothing else."""
+    if shape_env is not None and torch.compiler.is_exporting():
+        return shape_env.suppress_guards()
+    return nullcontext()
+
+
+def note_branch(node: "SymNode") -> None:
+    if (fact := _fact(node)) is not None:
+        _facts(node.shape_env).of_branches.add(fact)
+
+
+def guards_for_branches(shape_env: "ShapeEnv") -> list[sympy.Basic]:
+    """
+    ``if size > 1`` gets its answer from the size's range, with no guard. Where an
+    operator's guard would have kept a 1 from the wrong branch, it must still stay out.
+    """
+
+    def failing_at_one(facts: set[sympy.Basic]) -> set[sympy.Symbol]:
+        return {
+            size
+            for fact in map(shape_env.replace, facts)
+            for size in fact.free_symbols
+            if _fails_at_one(fact, size)
+        }
+
+    facts = _facts(shape_env)
+    sizes = failing_at_one(facts.unguarded)
+    if sizes:
+        sizes &= failing_at_one(facts.of_branches)
+    return [sympy.Ne(size, 1) for size in sorted(sizes, key=str)]
+
+
+def _fails_at_one(fact: sympy.Basic, size: sympy.Symbol) -> bool:
     try:
-        return condition.xreplace({root: sympy.Integer(size)}) is sympy.true
+        return fact.xreplace({size: sympy.S.One}) is sympy.false
     except (ZeroDivisionError, ValueError, AssertionError):
-        # An operator, such as Mod, is not defined there.
-        return False
+        return False  # An operator, such as Mod, is not defined there.
