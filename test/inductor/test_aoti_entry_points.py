@@ -1,14 +1,13 @@
 # Owner(s): ["module: inductor"]
 """
 Runs a model whose matmuls get batched through the entry points of AOTInductor's
-runtime, by default and with precompute_constants. Those of the C API that take a C++
-map are reached through the runner. The rest need a GPU, or read no weights.
+runtime. Those of the C API that take a C++ map are reached through the runner. The
+rest need a GPU, or read no weights.
 """
 
 import copy
 import ctypes
 import glob
-import os
 import tempfile
 import zipfile
 from ctypes import byref, c_char_p, c_size_t, c_void_p, py_object, pythonapi
@@ -17,7 +16,7 @@ import torch
 from torch import nn
 from torch._C import _aoti
 from torch._dynamo.utils import counters
-from torch.export.pt2_archive._package import load_pt2, package_pt2
+from torch.export.pt2_archive._package import load_pt2
 from torch.testing._internal.common_utils import run_tests, TestCase
 
 
@@ -59,9 +58,7 @@ def entries(model):
     return (Entry * len(pairs))(*pairs), c_size_t(len(pairs))
 
 
-class EntryPoints:
-    options = {}
-
+class TestEntryPoints(TestCase):
     @classmethod
     def compile(cls, name, **options):
         program = torch.export.export(
@@ -70,7 +67,7 @@ class EntryPoints:
         path = torch._inductor.aoti_compile_and_package(
             program,
             package_path=f"{cls.folder}/{name}.pt2",
-            inductor_configs=cls.options | options,
+            inductor_configs=options,
         )
         with zipfile.ZipFile(path) as archive:
             archive.extractall(f"{cls.folder}/{name}")
@@ -204,8 +201,6 @@ class EntryPoints:
             self.assertModelRuns(handle, model)
         self.call("Delete", handle)
 
-
-class TestDefault(EntryPoints, TestCase):
     def test_holds_only_the_weights(self):
         runner = _aoti.AOTIModelContainerRunnerCpu(self.so, 1)
         names = runner.get_constant_names_to_original_fqns()
@@ -229,42 +224,6 @@ class TestDefault(EntryPoints, TestCase):
         }
         compiled = torch._inductor.aoti_load_package(self.compile("blob", **options))
         self.assertEqual(compiled(self.x), self.model(self.x))
-
-
-class TestPrecomputed(EntryPoints, TestCase):
-    # The small kernels would read the weights in place, and leave nothing to stack.
-    options = {"aot_inductor.precompute_constants": True, "cpu_small_kernels": False}
-
-    def test_the_steps_share_one_stack(self):
-        runner = _aoti.AOTIModelContainerRunnerCpu(self.so, 1)
-        self.assertEqual(len(runner.get_constant_names_to_original_fqns()), 4 + 1)
-
-    def test_another_model_of_the_package_writes_to_a_weight(self):
-        class Writer(nn.Module):
-            def forward(self, x):
-                return self.w0.add_(x.mean()).sum()
-
-        reader, writer = Experts(), Writer()
-        writer.register_buffer("w0", reader.w0)
-        options = self.options | {
-            "aot_inductor.package": True,
-            "aot_inductor.package_constants_in_so": False,
-            "aot_inductor.package_constants_on_disk_format": "pickle_weights",
-        }
-        files = {
-            name: torch._inductor.aot_compile(
-                torch.export.export(model, (self.x,)).module(),
-                (self.x,),
-                options=dict(options),
-            )
-            for name, model in [("reader", reader), ("writer", writer)]
-        }
-        path = os.path.join(self.folder, "shared.pt2")
-        package_pt2(path, aoti_files=files)
-        runners = load_pt2(path, load_weights_from_disk=True).aoti_runners
-        for _ in range(2):
-            self.assertEqual(runners["reader"](self.x), reader(self.x))
-            self.assertEqual(runners["writer"](self.x), writer(self.x))
 
 
 if __name__ == "__main__":

@@ -133,6 +133,26 @@ class TestRewrites(TestCase):
         self.assertEqual({name: ops[name] for name in expected_ops}, expected_ops)
         return got
 
+    def test_write_between_siblings(self):
+        def f(x, weights):
+            return [(x @ weight).relu() + 1 for weight in weights]
+
+        def negate_the_input_halfway(graph):
+            mm = torch.ops.aten.mm.default
+            fourth = graph.find_nodes(op="call_function", target=mm)[3]
+            with graph.inserting_before(fourth):
+                write = graph.call_function(
+                    torch.ops.aten.neg_.default, fourth.args[:1]
+                )
+            write.meta["val"] = fourth.args[0].meta["val"]
+
+        x, weights = torch.randn(2, 20), [torch.randn(20, 20) for _ in range(6)]
+        expected = f(x, weights[:3]) + f(-x, weights[3:])
+        counters.clear()
+        with config.patch(post_grad_custom_post_pass=negate_the_input_halfway):
+            self.assertEqual(rewritten(f, x, weights)[0], expected)
+        self.assertEqual(counters["inductor"]["batch_siblings"], 2)
+
     def test_results_that_are_summed(self):
         experts = [mlp(6, 20, 5) for _ in range(8)]
         self.check(

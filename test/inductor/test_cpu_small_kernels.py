@@ -56,6 +56,8 @@ def layouts(*shape):
     and torch.backends.cpu.get_cpu_capability().startswith("AVX"),
     "the kernels are for x86 on Linux",
 )
+# A package's own checks would keep other inputs from the kernels.
+@mock.patch.dict("os.environ", AOTI_RUNTIME_CHECK_INPUTS="0")
 class TestSmallKernels(TestCase):
     def assertClose(self, got, want):
         self.assertEqual(got, want, atol=2e-4, rtol=1e-4)
@@ -110,7 +112,8 @@ class TestSmallKernels(TestCase):
         ):
             torch.set_num_threads(threads)
             self.assertClose(compiled(*strided), f(*strided))
-        for wrong in (args[0].double(), args[0][:, 1:], args[0][0]):
+        sparse = args[0].to_sparse(), args[0].to_sparse_csr()
+        for wrong in (args[0].double(), args[0][:, 1:], args[0][0], *sparse):
             with self.assertRaises(RuntimeError):
                 compiled(wrong, *args[1:])
 
@@ -181,6 +184,18 @@ class TestSmallKernels(TestCase):
         for count in (0, 7):
             args = torch.randn(count, 20), torch.randn(3, 2, 2, 300, 4)
             self.assertClose(compiled(*args), f(*args))
+
+    def test_operands_of_an_empty_batch_are_checked(self):
+        def f(q, k, v):
+            return F.scaled_dot_product_attention(q, k, v)
+
+        batch = {0: Dim("batch", min=0, max=8)}
+        args = [torch.randn(2, 2, 9, 4) for _ in range(3)]
+        compiled = compile_package(f, *args, dynamic=(batch,) * 3)
+        self.assertEqual(counters["inductor"]["cpu_small_attention"], 1)
+        q, k, v = (x[:0] for x in args)
+        self.assertEqual(compiled(q, k, v).shape, q.shape)
+        self.assertRaises(RuntimeError, compiled, q, k.double(), v)
 
     def test_a_cat_computes_only_what_it_takes(self):
         def f(*tensors):

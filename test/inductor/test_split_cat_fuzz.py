@@ -258,11 +258,10 @@ class TestSplitCatFuzz(TestCase):
         with config.patch(pre_grad_fusion_options=passes):
             self.check(program, module, compiled)
 
-    def check_exported(self, program, passes, compiler=with_export, precompute=True):
+    def check_exported(self, program, passes, compiler=with_export):
         assume(runs_in_eager(program))
         module = program.module()
-        option = {"aot_inductor.precompute_constants": precompute}
-        with config.patch(option | {"pre_grad_fusion_options": passes}):
+        with config.patch(pre_grad_fusion_options=passes):
             self.check(program, module, compiler(program, module))
 
     def assertFired(self, *names):
@@ -305,9 +304,9 @@ class TestSplitCatFuzz(TestCase):
         self.assertFired("batch_siblings", "scmerge_matmuls_batched")
 
     def test_siblings_after_export(self):
-        @fuzz(EXAMPLES // 2, sibling_programs(grad=False), st.booleans())
-        def run(program, precompute):
-            self.check_exported(program, {}, precompute=precompute)
+        @fuzz(EXAMPLES // 2, sibling_programs(grad=False))
+        def run(program):
+            self.check_exported(program, {})
 
         run()
         self.assertFired("batch_siblings", "scmerge_matmuls_batched")

@@ -357,13 +357,18 @@ def run_compiled(model, x):
 @program(
     "inductor",
     "aoti_example_values",
-    "aoti_precomputed_constants",
+    "aoti_checks_constant_arguments",
+    "aoti_keeps_small_weights",
+    "aoti_named_model_writes_its_source",
+    "aoti_named_models_link_together",
+    "aoti_pooling_keeps_sizes_dynamic",
     "batch_siblings",
     "cat_consumer_bypass",
     "cat_keeps_dtype_and_layout",
     "cat_returns_new_storage",
     "cpu_small_kernels",
     "cpu_stack_temporaries",
+    "load_serves_stacked_weights",
     "split_cat_simplification",
 )
 def compile_towers_and_skip_connection():

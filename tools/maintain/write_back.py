@@ -76,9 +76,7 @@ def base_release(patch: Patch) -> Release:
 def _write_main(
     commit: Commit, change: Change, release: Release, old: Patch | None, refresh: bool
 ) -> None:
-    added = [
-        p for p, text in change.before.items() if text is None and p.endswith(".py")
-    ]
+    added = [path for path, text in change.before.items() if text is None]
     message = commit.message.without("Adds", "Base").plus("Adds", *added)
     message = message.plus("Base", format_release(release))
     kept = old.diffs if old and not refresh else ()

@@ -1,13 +1,9 @@
-"""Translate the guards of an exported program into C++, for AOTI_RUNTIME_CHECK_INPUTS."""
+"""Tell AOTInductor what an exported program asks of its inputs, with its guards in C++."""
 
 import ast
 import functools
-import logging
-import math
 import re
 from typing import Any
-
-import sympy
 
 import torch
 import torch.utils._pytree as pytree
@@ -18,119 +14,167 @@ from torch.export._input_guards import (
     source_of,
 )
 from torch.export._unlift import _get_input_guards_for_graph
-from torch.fx.experimental.symbolic_shapes import (
-    GuardOnDataDependentSymNode,
-    ShapeEnv,
-    SYMPY_INTERP,
-)
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from .codegen.cpp_utils import cexpr
+from . import config
 
-
-log = logging.getLogger(__name__)
 
 _DIMENSION = re.compile(r"args\[(\d+)\]\.(size|stride)\(\)\[(\d+)\]")
+_OFFSET = re.compile(r"args\[(\d+)\]\.storage_offset\(\)")
+_FIXED_SIZE = re.compile(r"args\[(\d+)\]\.size\(\)\[(\d+)\] == \d+")
+
+# Numbers are doubles, so that / and ** are Python's, and nothing overflows.
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "({} + {})",
+    ast.Sub: "({} - {})",
+    ast.Mult: "({} * {})",
+    ast.Div: "({} / {})",
+    ast.FloorDiv: "checks.floor_divide({}, {})",
+    ast.Mod: "checks.modulo({}, {})",
+    ast.Pow: "std::pow({}, {})",
+    ast.LShift: "std::ldexp({}, int({}))",
+    ast.RShift: "std::floor(std::ldexp({}, -int({})))",
+    ast.BitAnd: "double(int64_t({}) & int64_t({}))",
+    ast.BitOr: "double(int64_t({}) | int64_t({}))",
+    ast.BitXor: "double(int64_t({}) ^ int64_t({}))",
+    ast.USub: "(-{})",
+    ast.Not: "(!{})",
+    ast.And: "({} && {})",
+    ast.Or: "({} || {})",
+    ast.Eq: "({} == {})",
+    ast.NotEq: "({} != {})",
+    ast.Lt: "({} < {})",
+    ast.LtE: "({} <= {})",
+    ast.Gt: "({} > {})",
+    ast.GtE: "({} >= {})",
+}
+_MATH = "abs acos asin atan ceil cos cosh floor log2 sin sinh sqrt tan tanh trunc"
+_FUNCTIONS = {
+    **{(name, 1): f"std::{name}({{}})" for name in _MATH.split()},
+    ("float", 1): "double({})",
+    ("int", 1): "std::trunc({})",
+    ("round", 1): "std::nearbyint({})",
+    ("not", 1): "(!{})",
+    ("pow", 2): "std::pow({}, {})",
+    ("max", 2): "std::fmax({}, {})",
+    ("min", 2): "std::fmin({}, {})",
+}
 
 
-class _WithoutBranches(ast.NodeTransformer):
-    """`and`, `or` and `not` would ask for the value of a symbolic operand."""
-
-    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
-        op = ast.BitAnd() if isinstance(node.op, ast.And) else ast.BitOr()
-        operands = map(self.visit, node.values)
-        return functools.reduce(lambda a, b: ast.BinOp(a, op, b), operands)
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
-        if isinstance(node.op, ast.Not):
-            return ast.Call(ast.Name("sym_not"), [self.visit(node.operand)], [])
-        return self.generic_visit(node)
-
-
-class _Translator:
-    """Evaluates guards on symbols that stand for the sizes of the input handles."""
-
-    def __init__(self, tensors: list[torch.Tensor]) -> None:
-        self._tensors = tensors
-        self._shape_env = ShapeEnv()
-        self._cpp_symbols: dict[sympy.Symbol, sympy.Symbol] = {}
-        self._scope: dict[str, Any] = {
-            **SYMPY_INTERP,
-            "math": math,
-            "sym_not": torch.sym_not,
-            "max": lambda *args: functools.reduce(torch.sym_max, args),
-            "min": lambda *args: functools.reduce(torch.sym_min, args),
-        }
-
-    def _variable(self, match: re.Match[str]) -> str:
-        index, kind, dim = match.groups()
-        value = getattr(self._tensors[int(index)], kind)(int(dim))
-        if isinstance(value, int):  # Checked along with the dtype.
-            return str(value)
-        name = f"{kind}_{index}_{dim}"
-        if name not in self._scope:
-            symbol = self._scope[name] = self._shape_env.create_unbacked_symint()
-            torch._check(symbol >= 0)
-            self._cpp_symbols[symbol.node.expr] = sympy.Symbol(
-                f"ConstantHandle(input_handles[{index}]).{kind}s()[{dim}]",
-                integer=True,
-                nonnegative=True,
-            )
-        return name
-
-    def condition(self, guard: str) -> str | None:
-        """C++ for a guard on `args`, or None if it always holds."""
-        code = _DIMENSION.sub(self._variable, guard)
-        if "args[" in code:
-            raise NotImplementedError("it reads more than sizes and strides")
-        tree = _WithoutBranches().visit(ast.parse(code, mode="eval"))
-        result = eval(ast.unparse(tree), self._scope)
-        if isinstance(result, bool):
-            return None if result else "false"
-        expr = result.node.expr.xreplace(self._cpp_symbols)
-        return None if expr is sympy.true else cexpr(expr)
+def _cpp(node: ast.expr) -> str:
+    text = ast.unparse(node)
+    if match := _DIMENSION.fullmatch(text):
+        return "double(in[{}].{}s[{}])".format(*match.groups())
+    if match := _OFFSET.fullmatch(text):
+        return f"double(checks.storage_offset({match[1]}))"
+    if text in ("inf", "math.inf"):
+        return "double(INFINITY)"
+    match node:
+        case ast.Constant(value=int() | float() as value):
+            return repr(float(value))
+        case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
+            return _OPERATORS[type(op)].format(_cpp(operand))
+        case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if (
+            type(op) in _OPERATORS
+        ):
+            return _OPERATORS[type(op)].format(_cpp(left), _cpp(right))
+        case ast.BoolOp(op, values):
+            return functools.reduce(_OPERATORS[type(op)].format, map(_cpp, values))
+        case ast.IfExp(test, body, orelse):
+            return f"({_cpp(test)} ? {_cpp(body)} : {_cpp(orelse)})"
+        case ast.Call(function, args, []):
+            name = re.sub(r"^(math\.|torch\._?sym_)", "", ast.unparse(function))
+            if name in ("max", "min"):
+                return functools.reduce(_FUNCTIONS[name, 2].format, map(_cpp, args))
+            if (name, len(args)) in _FUNCTIONS:
+                return _FUNCTIONS[name, len(args)].format(*map(_cpp, args))
+    raise NotImplementedError(text)
 
 
-def cpp_input_guards(
-    gm: torch.fx.GraphModule, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, str]:
-    """Map C++ conditions to their messages, for the module() of an exported program."""
-    placeholders = gm.graph.find_nodes(op="placeholder")
-    is_tensor = [isinstance(n.meta.get("val"), torch.Tensor) for n in placeholders]
-    nodes = [node for node, keep in zip(placeholders, is_tensor) if keep]
-    tensors = [node.meta["val"] for node in nodes]
-    # Ranges have checks of their own, which the config can turn off.
-    unbounded = {
-        size.node.expr: ValueRanges(0, int_oo)
-        for tensor in tensors
-        for size in tensor.shape
-        if isinstance(size, torch.SymInt)
+def _checked_ranges(
+    gm: torch.fx.GraphModule, options: dict[str, Any]
+) -> dict[Any, ValueRanges[Any]]:
+    def is_on(name: str) -> bool:
+        default = getattr(config.aot_inductor, name, True)
+        return options.get(f"aot_inductor.{name}", default)
+
+    return {
+        size: ValueRanges(
+            bounds.lower if is_on("check_lowerbound") else 0,
+            bounds.upper if is_on("check_upperbound") else int_oo,
+        )
+        for size, bounds in dict(getattr(gm, "range_constraints", ())).items()
     }
+
+
+def input_options(
+    gm: torch.fx.GraphModule,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    options: dict[str, Any],
+) -> dict[str, Any]:
+    """The names and guards of the inputs, for the module() of an exported program."""
     codegen = gm.graph._codegen
-    if not unbounded or not isinstance(codegen, torch.fx.graph._PyTreeCodeGen):
+    if not isinstance(codegen, torch.fx.graph._PyTreeCodeGen):
+        return {}
+    if "guards_code" not in gm.meta or options.get("fx_wrapper", config.fx_wrapper):
         return {}
     if pytree.tree_structure((args, kwargs)) != codegen.pytree_info.in_spec:
         return {}  # The caller reports this.
-
+    placeholders = gm.graph.find_nodes(op="placeholder")
     all_paths = input_paths(codegen.pytree_info.orig_args, (args, kwargs))
-    paths = [path for path, keep in zip(all_paths, is_tensor) if keep]
-    guards = [
-        *_get_input_guards_for_graph(nodes, unbounded, paths),
-        *guards_on_inputs(gm.meta["guards_code"], all_paths),
-    ]
+    # Other inputs are no arguments of the compiled model.
+    inputs = {
+        node: path
+        for node, path in zip(placeholders, all_paths)
+        if isinstance(node.meta.get("val"), torch.Tensor)
+    }
+    nodes, paths = list(inputs), list(inputs.values())
     handles = {source_of(path): f"args[{i}]" for i, path in enumerate(paths)}
     names = {source_of(p): p[0].key + pytree.keystr(p[1:]) for p in paths}  # type: ignore[attr-defined]
-    translator = _Translator(tensors)
+    guards = [
+        *_get_input_guards_for_graph(nodes, _checked_ranges(gm, options), paths),
+        *guards_on_inputs(gm.meta["guards_code"], all_paths),
+    ]
     conditions = {}
-    # Other inputs are no arguments of the compiled model.
     for guard in guards_on_inputs(guards, paths):
-        message = replace_inputs(guard, names)
+        code, message = replace_inputs(guard, handles), replace_inputs(guard, names)
+        if fixed := _FIXED_SIZE.fullmatch(code):
+            if isinstance(nodes[int(fixed[1])].meta["val"].size(int(fixed[2])), int):
+                continue  # The package checks static sizes itself.
         try:
-            condition = translator.condition(replace_inputs(guard, handles))
-        except (NotImplementedError, GuardOnDataDependentSymNode):
-            log.warning("AOTI_RUNTIME_CHECK_INPUTS cannot check the guard %s", message)
-            continue
-        if condition is not None:
-            conditions[condition] = f"Guard failed: {message}"
-    return conditions
+            condition = _cpp(ast.parse(code, mode="eval").body)
+        except NotImplementedError as part:
+            raise NotImplementedError(
+                f"Cannot compile the guard {message}: {part} has no form in C++. "
+                "Make the sizes in it static, or branch on a simpler condition."
+            ) from None
+        conditions[condition] = f"Guard failed: {message}"
+    return {
+        "aot_inductor.input_names": list(names.values()),
+        "aot_inductor.input_guards": conditions,
+    }
+
+
+def _overlaps(tensor: torch.Tensor) -> bool:
+    extent = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape)):
+        if size > 1 and stride < extent:
+            return tensor.numel() != 0
+        extent += (size - 1) * stride
+    return False
+
+
+def spread_overlapping_inputs(gm: torch.fx.GraphModule, examples: list[Any]) -> None:
+    """No input can be copied into the strides of an expanded example, so use dense ones."""
+    placeholders = gm.graph.find_nodes(op="placeholder")
+    for index, (node, example) in enumerate(zip(placeholders, examples)):
+        if (
+            type(example) is torch.Tensor
+            and example.layout == torch.strided
+            and _overlaps(example)
+        ):
+            examples[index] = example.contiguous()
+            if "val" in node.meta:
+                node.meta["val"] = node.meta["val"].new_empty(node.meta["val"].shape)

@@ -8,28 +8,29 @@ has three dims if the lanes lie along its first.
 """
 
 import collections
+import functools
+import re
 import struct
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils._ordered_set import OrderedSet
 
-from . import ir
-from .codegen import cpp_small_kernels, cpp_small_matmul
+from . import config, ir
 from .codegen.cpp_utils import cexpr
 from .inductor_prims import make_prim
 from .lowering import register_lowering
 from .virtualized import V
 
 
-_SOURCES = {
-    "attention": cpp_small_matmul.MATMUL + cpp_small_matmul.ATTENTION,
-    "cat": cpp_small_kernels.CAT,
-    "lookup": cpp_small_kernels.LOOKUP,
-    "matmul": cpp_small_matmul.MATMUL,
-}
+@functools.cache
+def _source(file: str) -> str:
+    """With the files that it includes, since a package may be compiled elsewhere."""
+    text = (Path(__file__).parent / "codegen" / "small_kernels" / file).read_text()
+    return re.sub(r'#include "(.+)"', lambda included: _source(included[1]), text)
 
 
 def _lane(tensors: list[Tensor], i: int) -> Tensor:
@@ -125,7 +126,7 @@ def _argument(x: ir.IRNode) -> str:
     return f"AtenTensorHandle({name})" if _is_given(x) else f"{name}.data_ptr()"
 
 
-def _geometry(x: ir.IRNode) -> list[Any]:
+def _geometry(x: ir.IRNode, any_length: bool) -> list[Any]:
     """The fields of a SmallGeometry."""
     is_view = isinstance(x, ir.ReinterpretView)
     sizes = list(x.get_size())
@@ -135,6 +136,8 @@ def _geometry(x: ir.IRNode) -> list[Any]:
     return [
         int(_is_given(x)),
         len(sizes) if _is_given(x) and not is_view else 0,
+        int(x.get_dtype() is torch.int64),
+        int(any_length),
         x.get_layout().offset if is_view else 0,
         *[1] * missing + sizes,
         *[0] * missing + strides,
@@ -169,11 +172,14 @@ class SmallKernel(ir.ExternKernel):
         layout: ir.Layout,
         operands: Sequence[Sequence[ir.IRNode]],
         options: Sequence[int] = (),
+        any_length: Sequence[int] = (),
     ) -> None:
+        """The operands numbered in `any_length` may have another first size, as in ATen."""
         inputs = [self.realize_input(x) for operand in operands for x in operand]
         args = [*map(len, operands), *map(int, options)]
         super().__init__(None, layout, self.unwrap_storage(inputs), args)
         self.kind = kind
+        self.any_length = [i in any_length for i, xs in enumerate(operands) for _ in xs]
         self.name = V.graph.register_buffer(self)
         V.graph.register_operation(self)
 
@@ -181,17 +187,21 @@ class SmallKernel(ir.ExternKernel):
         return True
 
     def codegen(self, wrapper: Any) -> None:
-        name = f"inductor_small_{self.kind}"
-        source = _SOURCES[self.kind]
+        plain_name = name = f"inductor_small_{self.kind}"
+        if model := config.aot_inductor.model_name_for_generated_files:
+            name += "_" + re.sub(r"\W", "_", model)  # Models may be linked together.
+        source = _source(f"{self.kind}.h").replace(plain_name, name)
         if source not in wrapper.src_to_kernel:
             wrapper.src_to_kernel[source] = name
-            declarations = cpp_small_kernels.DECLARATIONS
-            prefix = "#include <torch/csrc/inductor/cpp_prefix.h>"
-            body = "".join([prefix, declarations, cpp_small_kernels.COMMON, source])
-            wrapper.define_kernel(name, body, gpu=False, cpp_definition=declarations)
+            declaration = f'{_source("interface.h")}extern "C" SmallKernel {name};\n'
+            wrapper.define_kernel(name, source, gpu=False, cpp_definition=declaration)
 
         tensors: list[Any] = [self, *self.inputs]
-        fields = [V.graph.sizevars.simplify(f) for x in tensors for f in _geometry(x)]
+        fields = [
+            V.graph.sizevars.simplify(field)
+            for x, any_length in zip(tensors, [False, *self.any_length])
+            for field in _geometry(x, any_length)
+        ]
         storage = "static const" if all(f.is_number for f in fields) else "const"
         for line in (
             "{",
@@ -241,7 +251,9 @@ def _lower_lookup(
     layout = _dense(tables[0], [bags, len(tables) * tables[0].get_size()[1]])
     operands = [tables, _compute_only_these(indices), offsets, scales]
     options = [mean, padding, len(tables)]
-    return ir.TensorBox.create(SmallKernel("lookup", layout, operands, options))
+    any_length = [0, 1, 3] if offsets else [0]
+    kernel = SmallKernel("lookup", layout, operands, options, any_length)
+    return ir.TensorBox.create(kernel)
 
 
 @register_lowering(small_attention, type_promotion_kind=None)

@@ -17,6 +17,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._ordered_set import OrderedSet
 
+from ..pattern_matcher import compute_mutation_region_ids
 from .sibling_batcher import Batcher
 from .sibling_costs import fits, is_stored, MAX_BATCH_NUMEL, MIN_LANES
 from .sibling_ops import (
@@ -187,6 +188,7 @@ def batch_siblings(graph: Graph) -> None:
     """Needs a topologically sorted graph, and keeps it so."""
     if not can_rewrite(graph):
         return
+    compute_mutation_region_ids(graph)  # An earlier pass may have added a write.
     batching = _SiblingBatching(graph)
     batching.simplify_all()
     batching.batch_unjoined()

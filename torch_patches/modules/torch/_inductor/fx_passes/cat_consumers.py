@@ -24,12 +24,15 @@ from torch.fx.experimental.symbolic_shapes import (
 )
 
 from .. import config
-from ..pattern_matcher import get_arg_value, get_mutation_region_id
+from ..pattern_matcher import (
+    compute_mutation_region_ids,
+    get_arg_value,
+    get_mutation_region_id,
+)
 from .split_cat_pieces import (
     cat_args,
     Emitter,
     is_contiguous,
-    is_precomputed,
     PieceFinder,
     replace_and_erase,
     size_key,
@@ -206,8 +209,9 @@ def _copied_numel(inputs: list[Node]) -> int | torch.SymInt:
 def bypass_cats(graph: Graph) -> None:
     if not can_rewrite(graph):
         return
+    compute_mutation_region_ids(graph)  # An earlier pass may have added a write.
     for cat in graph.find_nodes(op="call_function", target=aten.cat.default):
-        if cat._erased or is_precomputed(cat):
+        if cat._erased:
             continue
         if (joined := _read_joined(cat)) is None:
             continue

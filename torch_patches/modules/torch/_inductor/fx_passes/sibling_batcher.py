@@ -72,7 +72,7 @@ class Batcher:
             elif kind is Kind.OP:
                 done[lanes] = self._op(lanes[0], [done[x] for x in operands(lanes)])
             elif kind is not Kind.LISTED:
-                done[lanes] = self._gather(lanes, kind)
+                done[lanes] = self._gather(lanes)
         self.emit.origin = self.emit.anchor
         return done[self.plan.lanes]
 
@@ -122,12 +122,10 @@ class Batcher:
         width = tensor_of(lanes[0]).shape[-1]
         return Batch(emit.reshape(rows, [*sizes, self.count, width]), len(sizes))
 
-    def _gather(self, lanes: Lanes, kind: Kind) -> Batch:
+    def _gather(self, lanes: Lanes) -> Batch:
         emit, cat = self.emit, self.stacks.get(lanes)
         if cat is None or cat._erased:
             cat = self.stacks[lanes] = emit.call(aten.cat.default, list(lanes), 0)
-            if kind is Kind.WEIGHTS:
-                cat.meta["precompute"] = True
         elif cat > emit.anchor:
             emit.anchor.prepend(cat)
         return Batch(emit.reshape(cat, [self.count, *emit.sizes(lanes[0])]), 0)

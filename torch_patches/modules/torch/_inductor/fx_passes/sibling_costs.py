@@ -67,9 +67,9 @@ def needs_baddbmm(lane: Node) -> bool:
     return lane.target is aten.addmm.default and is_low_precision(lane)
 
 
-def _takes_any_strides(node: Node, can_precompute: bool) -> bool:
+def _takes_any_strides(node: Node) -> bool:
     """Whether only ATen reads this input or weight, so a caller may supply any view."""
-    is_weight = node.op == "get_attr" and val(node).ndim > 1 and not can_precompute
+    is_weight = node.op == "get_attr" and val(node).ndim > 1
     readers = (*MATMULS, *ATTENTIONS, aten.sym_size.int)
     return (
         bool(V.aot_compilation)
@@ -115,7 +115,7 @@ class Costs:
             )
         return all(map(is_small_matmul, lanes))
 
-    def allows(self, lanes: Lanes, can_precompute: bool) -> bool:
+    def allows(self, lanes: Lanes) -> bool:
         """Whether the heavy ops `lanes` are small enough to gain."""
         node, is_direct = lanes[0], self.is_direct(lanes)
         if node.target in LOOKUPS and has_own_tables(lanes) and not is_direct:
@@ -127,7 +127,7 @@ class Costs:
             # A gather or a view would assume the strides of the example.
             moved = rows[:-2] if _are_linears_on_one_input(lanes) else rows
             sources = OrderedSet(x for row in moved for x in row)
-            if any(_takes_any_strides(x, can_precompute) for x in sources):
+            if any(_takes_any_strides(x) for x in sources):
                 return False
         if self._has_small_kernels and tensor_of(node).dtype is torch.float32:
             is_reduction = node.target not in (*MATMULS, *LOOKUPS)
@@ -151,8 +151,7 @@ class Costs:
         is_stacked = is_stored(weights[0]) and not is_shared(
             tuple(map(base_of, weights))
         )
-        max_weight = MAX_LANE_NUMEL if can_precompute else MAX_COPIED_NUMEL
-        return is_direct or not is_stacked or fits(right.numel(), max_weight)
+        return is_direct or not is_stacked or fits(right.numel(), MAX_COPIED_NUMEL)
 
     def gains(
         self,

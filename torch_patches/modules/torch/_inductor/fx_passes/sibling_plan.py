@@ -60,7 +60,6 @@ class Kind(enum.Enum):
     PIECES = enum.auto()  # evenly spaced pieces of one tensor
     OP = enum.auto()  # the same op in every lane
     LISTED = enum.auto()  # unrelated tensors, which a small kernel reads in place
-    WEIGHTS = enum.auto()  # constants, gathered ahead of the calls
     GATHER = enum.auto()  # anything else, gathered on each call
 
 
@@ -88,18 +87,6 @@ class Planner:
         self.costs = Costs(graph)
         # Ops of plans that did not pay, which need no second look.
         self.settled: OrderedSet[Node] = OrderedSet()
-        self._mutated = OrderedSet(
-            arg.target
-            for node in graph.nodes
-            if isinstance(node.target, torch._ops.OpOverload)
-            and node.target._schema.is_mutable
-            for arg in node.args[:1]
-            if isinstance(arg, Node)
-        )
-        meta = graph.owning_module.meta if graph.owning_module else {}
-        self._can_precompute = meta.get("can_precompute", lambda device: False)
-        # The one stack that each weight is part of.
-        self._stacks: dict[Node, Lanes] = {}
 
     def plans(
         self, cat: Node | None, lanes: Lanes, dim: int | None
@@ -125,7 +112,6 @@ class Planner:
         stacked = OrderedSet([plan.lanes])
         gather_cuts: list[int] = []
         cuts: Sequence[int]
-        stacks: dict[Node, Lanes] = {}
         pending = [plan.lanes]
         while pending:
             lanes = pending.pop()
@@ -148,10 +134,6 @@ class Planner:
                 continue
             if can_list and self._are_apart(lanes):
                 plan.steps[lanes] = Kind.LISTED
-                continue
-            if plan.dim is None and not is_root and self._are_weights(lanes, stacks):
-                stacks.update(dict.fromkeys(lanes, lanes))
-                plan.steps[lanes] = Kind.WEIGHTS
                 continue
 
             if self._may_be_op(lanes):
@@ -177,7 +159,6 @@ class Planner:
 
         if not self._pays(plan, cat):
             return _launch_cuts(plan) or gather_cuts or self._give_up(plan, cat)
-        self._stacks.update(stacks)
         return ()
 
     def _give_up(self, plan: Plan, cat: Node | None) -> Sequence[int]:
@@ -209,19 +190,6 @@ class Planner:
         bases = OrderedSet(piece.base for piece in pieces)
         return len(bases) == len(pieces) and not any(map(is_stored, bases))
 
-    def _are_weights(self, lanes: Lanes, stacks: dict[Node, Lanes]) -> bool:
-        """Whether a stack of `lanes`, kept between calls, is one copy of each."""
-        return len(OrderedSet(lanes)) == len(lanes) and all(
-            node.op == "get_attr"
-            and node.target not in self._mutated
-            and stacks.get(node, self._stacks.get(node, lanes)) == lanes
-            and _can_gather(node)
-            and self._can_precompute(val(node).device)
-            and fits(val(node).numel(), MAX_LANE_NUMEL)
-            and 0 not in val(node).stride()
-            for node in lanes
-        )
-
     def _op_cuts(
         self, lanes: Lanes, plan: Plan, cat: Node | None, replaced: OrderedSet[Node]
     ) -> Sequence[int]:
@@ -252,15 +220,14 @@ class Planner:
                 if cuts := _changes([type_key(node, plan.dim) for node in row]):
                     return cuts
         if lanes[0].target in HEAVY:
-            device = val(lanes[0].all_input_nodes[0]).device
-            if not self.costs.allows(lanes, self._can_precompute(device)):
+            if not self.costs.allows(lanes):
                 return everywhere
         return ()
 
     def _pays(self, plan: Plan, cat: Node | None) -> bool:
         """Whether running the lanes at once is faster than running them one by one."""
         ops, gathered = plan.of_kind(Kind.OP), plan.of_kind(Kind.GATHER)
-        differs = plan.of_kind(Kind.GATHER, Kind.LISTED, Kind.PIECES, Kind.WEIGHTS)
+        differs = plan.of_kind(Kind.GATHER, Kind.LISTED, Kind.PIECES)
         if not ops or not (differs or any(map(has_own_tables, ops))):
             return False
         if cat and adds_large_copy(plan, cat):
@@ -269,8 +236,7 @@ class Planner:
         heavy = [lanes for lanes in ops if lanes[0].target in HEAVY]
         if not heavy:
             # Pointwise lanes fuse into one loop each, and a gather takes as many.
-            is_few = count <= MIN_LANES and plan.of_kind(Kind.WEIGHTS)
-            return cat is not None and not gathered and not is_few
+            return cat is not None and not gathered
         if count < MIN_LANES:
             return False
         # A cat holds all results at once anyway.

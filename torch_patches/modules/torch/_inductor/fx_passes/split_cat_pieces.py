@@ -48,11 +48,6 @@ def is_plain_tensor(arg: object) -> bool:
     )
 
 
-def is_precomputed(node: Node) -> bool:
-    """Whether `node` is marked to be computed from the constants, ahead of the calls."""
-    return "precompute" in node.meta
-
-
 def is_low_precision(node: Node) -> bool:
     """Whether kernels compute `node` in float32, and round it only to store it."""
     return val(node).is_floating_point() and val(node).element_size() < 4

@@ -31,7 +31,6 @@ from .split_cat_pieces import (
     Emitter,
     is_contiguous,
     is_low_precision,
-    is_precomputed,
     is_vector_product,
     Piece,
     PieceFinder,
@@ -188,7 +187,7 @@ class CatSimplifier:
 
     def simplify_all(self) -> None:
         for cat in self.graph.find_nodes(op="call_function", target=aten.cat.default):
-            if cat._erased or not cat.users or is_precomputed(cat):
+            if cat._erased or not cat.users:
                 continue
             args = cat_args(cat)
             if args and not any(_needs_cat(reader, cat) for reader in readers(cat)):

@@ -246,7 +246,7 @@ def _is_copied(node: Node) -> bool:
 
 def _rewrite_cat(cat: Node) -> bool:
     inputs, dim = get_arg_value(cat, 0, "tensors"), get_arg_value(cat, 1, "dim") or 0
-    if "precompute" in cat.meta or not all(map(_is_plain, (cat, *inputs))):
+    if not all(map(_is_plain, (cat, *inputs))):
         return False
     shape = list(_val(cat).shape)
     if (

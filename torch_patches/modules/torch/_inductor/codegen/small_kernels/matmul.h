@@ -1,10 +1,12 @@
-"""The C++ of the small kernels that multiply matrices. It follows cpp_small_kernels.COMMON."""
-
-# args: the lengths of the three lists, then relu.
-MATMUL = r"""
+// For each lane, left @ right + bias in float32, and then relu if asked.
+// Tensors: the result, then lists of left factors, right factors and biases, with any
+// strides. A list has a tensor for each lane, or one for all. The result aliases none.
+// Options: the lengths of the three lists, then relu.
 #ifndef INDUCTOR_SMALL_MATMUL
 #define INDUCTOR_SMALL_MATMUL
+#include "common.h"
 #define INDUCTOR_UNROLLED(i, n) _Pragma("GCC unroll 16") for (int i = 0; i < (n); i++)
+namespace {
 namespace inductor_small {
 constexpr int64_t PANEL = 2 * W, PANEL_DEPTH = 4096 / PANEL; // half of an L1 cache
 constexpr int TILE_ROWS = W == 16 ? 8 : 6; // as many sums as the registers can hold
@@ -180,6 +182,7 @@ multiply(const Matrix<float>& a, const Matrix<float>& b, const Sink& sink) {
 }
 
 struct MatmulCall : Call {
+  using Call::Call;
   int64_t rows_per_task;
 };
 
@@ -187,7 +190,7 @@ struct MatmulCall : Call {
 static int64_t rows_per_task(int64_t lanes, int64_t rows) {
   uint32_t threads = 1;
   if (rows >= 2 * MIN_ROWS_PER_TASK) {
-    torch_get_num_threads(&threads);
+    require(!torch_get_num_threads(&threads), "cannot count the threads");
   }
   if (threads <= lanes) {
     return std::min(rows, MAX_ROWS_PER_TASK);
@@ -196,18 +199,10 @@ static int64_t rows_per_task(int64_t lanes, int64_t rows) {
   return ceil_div(rows, shares * ceil_div(rows, shares * MAX_ROWS_PER_TASK));
 }
 
-// ATen checks them even if the result is empty.
-static void check_matmul_operands(int64_t, int64_t, void* context) {
-  auto& call = *(Call*)context;
-  for (int64_t i = 1; i <= call.args[0] + call.args[1] + call.args[2]; i++) {
-    call.lane<float>(i, 1, 0);
-  }
-}
-
 INDUCTOR_APART static void matmul_tasks(int64_t begin, int64_t end, void* context) {
   auto& call = static_cast<MatmulCall&>(*(Call*)context);
   const int64_t* counts = call.args;
-  const int64_t rows = call.geometries[0].sizes[2], cols = call.geometries[0].sizes[3];
+  const int64_t rows = call.operands[0].sizes[2], cols = call.operands[0].sizes[3];
   const int64_t across = ceil_div(cols, COLS_PER_TASK),
                 per_lane = across * ceil_div(rows, call.rows_per_task);
   for (int64_t task = begin, lane = begin ? begin / per_lane : 0; task < end; lane++) {
@@ -215,9 +210,6 @@ INDUCTOR_APART static void matmul_tasks(int64_t begin, int64_t end, void* contex
     const auto b = call.lane<float>(1 + counts[0], counts[1], lane);
     const auto bias =
         counts[2] ? call.lane<float>(1 + counts[0] + counts[1], counts[2], lane) : Matrix<float>{};
-    if (call.error) {
-      return;
-    }
     for (; task < std::min(end, (lane + 1) * per_lane); task++) {
       const uint32_t block = task - lane * per_lane;
       const int64_t row = block / uint32_t(across) * call.rows_per_task,
@@ -238,15 +230,17 @@ INDUCTOR_APART static void matmul_tasks(int64_t begin, int64_t end, void* contex
   }
 }
 } // namespace inductor_small
+} // namespace
 
 extern "C" void
 inductor_small_matmul(void* const* tensors, const SmallGeometry* geometries, const int64_t* args) {
   using namespace inductor_small;
   const auto [one, lanes, rows, cols] = geometries[0].sizes;
+  MatmulCall call(tensors, geometries, args, 3);
   if (!lanes || !rows || !cols) {
-    return Call{tensors, geometries, args}.run(check_matmul_operands, 1, 1);
+    return;
   }
-  MatmulCall call{{tensors, geometries, args}, rows_per_task(lanes, rows)};
+  call.rows_per_task = rows_per_task(lanes, rows);
   const int64_t across = ceil_div(cols, COLS_PER_TASK);
   const int64_t tasks = lanes * ceil_div(rows, call.rows_per_task) * across;
   // Reading a weight takes about as long as multiplying eight rows with it.
@@ -257,80 +251,3 @@ inductor_small_matmul(void* const* tensors, const SmallGeometry* geometries, con
   call.run(matmul_tasks, tasks, 1 + work_per_thread / (work + 1));
 }
 #endif
-"""
-
-# Follows MATMUL. args: the lengths of the four lists, then causal and the bits of the scale.
-ATTENTION = r"""
-#ifndef INDUCTOR_SMALL_ATTENTION
-#define INDUCTOR_SMALL_ATTENTION
-namespace inductor_small {
-constexpr int64_t MAX_KEYS = 64;
-
-// Each column of `scores` is a query, so no sum runs across a vector.
-INDUCTOR_APART static void
-softmax(const Matrix<float>& scores, const Matrix<float>& mask, float scale, int64_t causal_from) {
-  const Vec lowest(-INFINITY), zero(0.f), queries = Vec::arange(float(causal_from), 1.f);
-  Vec top = lowest, sum = zero;
-  for (int64_t key = 0; key < scores.rows; key++) {
-    Vec score = load(scores.at(key, 0), scores.cols) * Vec(scale);
-    if (mask.data) {
-      float dense[W];
-      copy_strided(mask.at(0, key), mask.row_step, dense, 1, scores.cols);
-      score = score + load(dense, scores.cols);
-    }
-    score = Vec::blendv(score, lowest, queries < Vec(float(key)));
-    score.store(scores.at(key, 0));
-    top = at::vec::maximum(top, score);
-  }
-  // As in ATen, a query that may see no key gives zeros.
-  const Vec sees_none = top == lowest;
-  top = Vec::blendv(top, zero, sees_none);
-  for (int64_t key = 0; key < scores.rows; key++) {
-    const Vec weight = (Vec::loadu(scores.at(key, 0)) - top).exp();
-    weight.store(scores.at(key, 0));
-    sum = sum + weight;
-  }
-  const Vec share = Vec::blendv(Vec(1.f) / sum, zero, sees_none);
-  for (int64_t key = 0; key < scores.rows; key++) {
-    (Vec::loadu(scores.at(key, 0)) * share).store(scores.at(key, 0));
-  }
-}
-
-INDUCTOR_APART static void attention_tasks(int64_t begin, int64_t end, void* context) {
-  auto& call = *(Call*)context;
-  const int64_t has_mask = call.args[3], is_causal = call.args[4];
-  const float scale = c10::bit_cast<float>(int32_t(call.args[5]));
-  // Nothing holds a caller to the declared range of a dynamic size.
-  const int64_t keys = call.geometries[2].sizes[2];
-  alignas(64) float usual[MAX_KEYS * W];
-  std::vector<float> larger(keys > MAX_KEYS ? keys * W : 0);
-  float* storage = keys > MAX_KEYS ? larger.data() : usual;
-  for (int64_t head = begin; head < end; head++) {
-    const auto out = call.head(0, head), q = call.head(1, head), k = call.head(2, head),
-               v = call.head(3, head);
-    const auto mask = has_mask ? call.head(4, head) : Matrix<float>{};
-    if (call.error) {
-      return;
-    }
-    for (int64_t row = 0; row < q.rows; row += W) {
-      const int64_t rows = std::min(W, q.rows - row);
-      const Matrix<float> scores{storage, k.rows, rows, W, 1};
-      multiply(k, part(q, row, rows, 0, q.cols).t(), {scores, {}, false});
-      softmax(scores, part(mask, row, rows, 0, k.rows), scale, is_causal ? row : k.rows);
-      multiply(scores.t(), v, {part(out, row, rows, 0, out.cols), {}, false});
-    }
-  }
-}
-} // namespace inductor_small
-
-extern "C" void inductor_small_attention(
-    void* const* tensors,
-    const SmallGeometry* geometries,
-    const int64_t* args) {
-  using namespace inductor_small;
-  const auto [batch, heads, queries, width] = geometries[0].sizes;
-  const int64_t work = (W + queries) * (W + width) * geometries[2].sizes[2];
-  Call{tensors, geometries, args}.run(attention_tasks, batch * heads, 1 + (1 << 17) / (work + 1));
-}
-#endif
-"""
