@@ -56,6 +56,14 @@ class TestCompositeOpsKeepAutocast(TestCase):
         self.assertTrue(kept <= self.lowered(Autocast(function), {}))
         self.assertIn(aten.einsum.default, self.lowered(Autocast(product, False), {}))
 
+    def test_inference_mode(self):
+        with torch.inference_mode():
+            model = Autocast(lambda a, b: product(model.linear(a), b))
+            model.linear = torch.nn.Linear(4, 4)
+            for table in ({}, None):
+                self.lowered(Autocast(product), table)
+                self.lowered(model, table)
+
 
 if __name__ == "__main__":
     run_tests()

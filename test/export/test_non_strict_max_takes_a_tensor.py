@@ -26,6 +26,12 @@ class TestNonStrictMaxTakesATensor(TestCase):
                 lambda x: (max(x), min(x)), torch.randn(3, *row), torch.randn(5, *row)
             )
 
+    def test_nan_wins_only_if_it_comes_first(self):
+        for other in ([1.0, torch.nan, 3.0], [torch.nan, 1.0, 3.0]):
+            self.assert_matches_eager(
+                lambda x: (max(x), min(x)), torch.randn(3), torch.tensor(other)
+            )
+
 
 if __name__ == "__main__":
     run_tests()

@@ -73,6 +73,20 @@ class TestUnflattenCopiesViewsAsViews(TestCase):
         module = unflatten(export(model, (torch.tensor(2),)))
         self.assertTrue(module.t0.is_contiguous() and module.t1.is_contiguous())
 
+    def test_written_row_still_crosses_a_column(self):
+        class Cross(Holder):
+            def forward(self, x):
+                with torch.no_grad():
+                    self.t0[:2].add_(x)
+                return self.t1 * x
+
+        def cross():
+            matrix = torch.zeros(9, 9)
+            return Cross("buffer", [matrix[0], matrix[:, 0]])
+
+        x = torch.tensor(2.0)
+        self.assertEqual(unflatten(export(cross(), (x,)))(x), cross()(x))
+
 
 if __name__ == "__main__":
     run_tests()

@@ -5,6 +5,7 @@ import sympy
 
 import torch
 from torch.export import Dim, export
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, statically_known_true
 from torch.testing._internal.common_utils import run_tests, TestCase
 from torch.utils._sympy.functions import FloorDiv
 
@@ -43,8 +44,17 @@ class TestNegativeQuotientsRoundAsPython(TestCase):
         self.check(lambda n: math.trunc((5 - n) / 4) >= -1)
 
     def test_positive_divisors_are_still_joined(self):
-        a, b = sympy.symbols("a b", integer=True)
+        a = sympy.Symbol("a", integer=True)
+        b = sympy.Symbol("b", integer=True, positive=True)
         self.assertTrue(FloorDiv(FloorDiv(a, 2), b) == FloorDiv(a, 2 * b))
+
+    def test_divisor_that_was_read_from_a_tensor(self):
+        env = ShapeEnv()
+        a, c = env.create_unbacked_symint(), env.create_unbacked_symint()
+        values = {a.node.expr: 7, c.node.expr: -3}
+        self.assertEqual(int((a // 2 // c).node.expr.subs(values)), 7 // 2 // -3)
+        torch._check(c > 0)
+        self.assertTrue(statically_known_true(a // 2 // c == a // (2 * c)))
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def interpolation_of_one_dimension_of_three():
 @program("export", "non_strict_max_takes_a_tensor", "non_strict_pow_gives_a_float")
 def builtins_on_numbers_and_tensors():
     return run_exported(
-        Function(lambda self, x: x * math.pow(2, 3) + max(x.sum(), x.mean()))
+        Function(lambda self, x: x * math.pow(2, 3) + max(x.sum(), 0.5))
     )
 
 

@@ -46,11 +46,12 @@ class StateCopier:
     """Like ``clone()``, but views that overlap still do, and lazy views stay lazy.
 
     A write through one view must show in the others, and a decomposed graph is
-    specialized on the conjugate and negative bits. Views are cloned apart where
-    that takes no more memory, as for a row and a column of a large matrix.
+    specialized on the conjugate and negative bits. Views that are only read are
+    cloned apart where that takes no more memory, as for a row and a column.
     """
 
-    def __init__(self, state: Iterable[object]) -> None:
+    def __init__(self, state: Iterable[object], written: Iterable[object]) -> None:
+        written_ids = set(map(id, written))
         by_storage = defaultdict(list)
         for tensor in state:
             if isinstance(tensor, torch.Tensor) and _is_plain(tensor):
@@ -62,7 +63,9 @@ class StateCopier:
             for group in _overlapping(views):
                 start, stop = _span(group[0])[0], max(_span(t)[1] for t in group)
                 apart = {_identity(t): t.nbytes for t in group}
-                if len(apart) > 1 and stop - start < sum(apart.values()):
+                is_written = any(id(t) in written_ids for t in group)
+                is_smaller = stop - start < sum(apart.values())
+                if len(apart) > 1 and (is_written or is_smaller):
                     start -= start % max(t.itemsize for t in group)
                     self._ranges |= {id(t): (storage, start, stop) for t in group}
 
