@@ -15,7 +15,7 @@ def scatters(x, shifted, src):
         "rows": scatter(x[1:], 9),
         "rows from their start": scatter(x[1:] * 2),
         "gaps": scatter((x + 2)[:, ::2]),
-        "gaps and offset": scatter((x + 3)[1:, 1::2], 11),
+        "gaps and offset": scatter((x + 3)[1:, 1::2], 9),
         "input with offset": scatter(shifted, 5),
         "expanded": scatter(x[0].expand(3, 8), 1),
     }
