@@ -76,7 +76,10 @@ def make_parser() -> argparse.ArgumentParser:
         (run_new, "start a patch on top of a tree, from its uncommitted edits if any"),
         (run_write, "write a tree's commits back: as backports if its torch is older"),
         (run_rebase, "make a tree of another release, merging what does not fit"),
-        (run_lint, "check messages, tests, requirements, files and added lines"),
+        (
+            run_lint,
+            "check messages, tests, requirements, files, added lines and signatures",
+        ),
         (run_fit, "count the patches that fit a release with its backports hidden"),
     ):
         name = run.__name__.removeprefix("run_")

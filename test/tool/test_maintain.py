@@ -283,3 +283,18 @@ def test_the_catalogue_follows_the_recorded_proofs(project):
         "| a wrong number | silent | 2.16 |"
         in (project.folder / "docs/patches.md").read_text()
     )
+
+
+def test_lint_asks_why_a_signature_changes(project):
+    pytest.importorskip("ruff")
+    project.series("checkout", project.tree)
+    edit(project.tree / "torch/ops.py", "def halve(x)", "def halve(x, *, up=False)")
+    edit(project.tree / "torch/ops.py", "def double(x)", "def double(x: int)")
+    git(project.tree, "commit", "--all", "--amend", "--no-edit")
+    project.series("write", project.tree)
+    change = "fix_negate: torch/ops.py: halve(x) becomes (x, *, up=False)"
+    assert project.series("lint", status=1).splitlines()[1:] == [
+        f"{change}; undo that, or add Signature: halve REASON"
+    ]
+    add_trailer(project.package, "fix_negate", "Signature: halve callers must choose")
+    assert project.series("lint").splitlines()[0] == f"{change}: callers must choose"

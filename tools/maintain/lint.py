@@ -1,8 +1,8 @@
-"""Check the series: its messages, its files, how it applies, and the lines it adds."""
+"""Check the series: its messages, its files, how it applies, and what it changes."""
 
 from collections.abc import Iterator, Sequence
 
-from maintain import pytorch_rules, REPOSITORY
+from maintain import pytorch_rules, REPOSITORY, signatures
 from maintain.new_patch import PLACEHOLDER
 from torch_patches.installed import format_release, InstalledTorch
 from torch_patches.patch import Patch
@@ -22,6 +22,7 @@ _TRAILERS = {
     "Adds",
     "Base",
     "Needs",
+    "Signature",
 }
 
 
@@ -37,6 +38,11 @@ def lint(patches: Sequence[Patch], torch: InstalledTorch) -> Iterator[str]:
         for problem in _fit_problems(outcome, patches, torch):
             yield f"{outcome.patch.name}: {problem}"
     yield from pytorch_rules.problems(outcomes)
+    for change in signatures.changes(outcomes, torch):
+        if change.reason:
+            print(f"{change}: {change.reason}")
+        else:
+            yield f"{change}; undo that, or add Signature: {change.function} REASON"
 
 
 def _patch_problems(patch: Patch, earlier: Sequence[Patch]) -> Iterator[str]:
