@@ -2,7 +2,8 @@
 
 Each layer is compiled from a short and from a long example, with empty caches.
 Both packages then run at several lengths, taking turns with eager on one thread.
-All times are CPU time.
+Then a decomposed program's module is called with gradients on, beside the same layer
+unrolled for one length, which is what stock torch exports. All times are CPU time.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
+from statistics import median
 from typing import Any
 
 import torch
@@ -20,6 +22,7 @@ from torch._inductor.utils import fresh_cache
 
 EXAMPLE_LENGTHS = (5, 150)
 LENGTHS = (2, 50, 200)
+MODULE_LENGTHS = (2, 20)
 
 
 def compile_package(
@@ -55,12 +58,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rounds", type=positive, default=200)
     parser.add_argument("--hidden", type=positive, default=128)
     parser.add_argument("--batch", type=positive, default=4)
+    parser.add_argument("--only", choices=("packages", "modules"))
 
 
 def run(arguments: argparse.Namespace) -> None:
     torch.set_num_threads(1)
-    torch.set_grad_enabled(False)
+    if arguments.only != "modules":
+        with torch.no_grad():
+            time_packages(arguments)
+    if arguments.only != "packages":
+        time_modules(arguments)
 
+
+def time_modules(arguments: argparse.Namespace) -> None:
+    print_header("layer", "length", "unrolled ms", "scan ms", "scan / unrolled")
+    for layer in torch.nn.LSTM, torch.nn.GRU, torch.nn.RNN:
+        model = layer(arguments.hidden, arguments.hidden).eval()
+        for length in MODULE_LENGTHS:
+            x = torch.randn(length, arguments.batch, arguments.hidden)
+            modules = [
+                torch.export.export(model, (x,), dynamic_shapes=({0: dim},))
+                .run_decompositions()
+                .module()
+                for dim in (torch.export.Dim.STATIC, torch.export.Dim.DYNAMIC)
+            ]
+            torch.testing.assert_close(modules[1](x), model(x))
+            unrolled, scan = time_in_turns(modules, x, arguments.rounds)
+            times = (f"{median(side) * 1e3:.2f}" for side in (unrolled, scan))
+            print_row([layer.__name__, length, *times, ratio(scan, unrolled)])
+
+
+def time_packages(arguments: argparse.Namespace) -> None:
     def frames(length: int) -> torch.Tensor:
         return torch.randn(length, arguments.batch, arguments.hidden)
 
