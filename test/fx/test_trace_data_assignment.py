@@ -170,6 +170,20 @@ class TestTraceDataAssignment(TestCase):
     def test_decomposition(self):
         self.check(assigns_buffer, lambda m: export(m).run_decompositions({}).module())
 
+    def test_decomposes_to_core_aten(self):
+        def function(self, x):
+            y = torch.outer(x, torch.arange(3.0)).t()
+            y.data = y.data.clamp(max=2)
+            return y.t().view(-1)
+
+        shapes = ({0: torch.export.Dim.DYNAMIC},)
+        ep = torch.export.export(Model(function), (EXAMPLE,), dynamic_shapes=shapes)
+        ep, x = ep.run_decompositions(), torch.randn(5)
+        self.assertEqual(ep.module()(x), function(None, x))
+        for node in ep.graph.nodes:
+            if isinstance(node.target, torch._ops.OpOverload):
+                self.assertIn(torch.Tag.core, node.target.tags, node.target)
+
     def test_strict_export(self):
         self.check(writes_through_data, lambda m: export(m, strict=True).module())
 
