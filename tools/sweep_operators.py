@@ -113,7 +113,7 @@ def main() -> int:
     repeat = {*WRONG, "error"} if arguments.again else set()
     if not arguments.no_build:
         repeat.add("lowered")
-    outcomes = {}
+    outcomes: dict[str, Outcome] = {}
     for variant in arguments.variant:
         selected = [c for op in chosen for c in cases(op, variant, arguments.samples)]
         known = results.outcomes

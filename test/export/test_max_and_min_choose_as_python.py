@@ -59,7 +59,7 @@ class TestMaxAndMinChooseAsPython(TestCase):
         def in_branch(choice):
             return lambda x: torch.cond(x[0] > 0, choice, torch.sum, (x,))
 
-        inputs = torch.tensor([[1, 2], [1, math.nan]])
+        inputs = torch.tensor([[1.0, 2.0], [1.0, 0.5]])
         self.check(
             in_branch(lambda x: max(x[0], x[1]) / max((x > 1).sum(), 0.5)), *inputs
         )

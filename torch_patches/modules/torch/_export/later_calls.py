@@ -53,7 +53,7 @@ class _Calls(torch.nn.Module):
             outputs = pytree.tree_leaves(self.model(*args, **kwargs))
             outputs = [t.clone() if isinstance(t, torch.Tensor) else t for t in outputs]
             state = [p for p in self.model.named_parameters() if p[0] in self.watched]
-            state += self.model.named_buffers(remove_duplicate=False)
+            state += list(self.model.named_buffers(remove_duplicate=False))
             results.append((outputs, {name: t.clone() for name, t in state}))
         return results
 

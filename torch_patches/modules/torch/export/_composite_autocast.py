@@ -6,20 +6,18 @@ casts from the operators that it calls. Export preserves or decomposes it below
 autograd, where autocast is off.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.utils._pytree as pytree
 from torch._functorch._aot_autograd.functional_utils import from_fun
 from torch._guards import detect_fake_mode
-from torch._higher_order_ops.wrap import wrap_with_autocast
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._python_dispatch import _disable_current_modes, TorchDispatchMode
 
 
-__all__ = ["decompose_if_autocast", "reaching_autograd"]
+__all__ = ["decompose_if_autocast"]
 
 aten = torch.ops.aten
 
@@ -91,30 +89,3 @@ def decompose_if_autocast(
         return composite(*args, **kwargs) if result is NotImplemented else result
 
     return wrapper
-
-
-def _has_autocast(gm: torch.fx.GraphModule) -> bool:
-    graphs = (m.graph for m in gm.modules() if isinstance(m, torch.fx.GraphModule))
-    return torch._C._is_any_autocast_enabled() or any(
-        node.target is wrap_with_autocast for graph in graphs for node in graph.nodes
-    )
-
-
-@contextmanager
-def reaching_autograd(
-    gm: torch.fx.GraphModule, state: dict[str, Any], inputs: list[Any]
-) -> Iterator[None]:
-    """Leave inference mode, which skips the autograd kernels that apply autocast."""
-    if not (torch.is_inference_mode_enabled() and _has_autocast(gm)):
-        yield
-        return
-    # Outside that mode, an inference tensor cannot require grad.
-    detached = {
-        id(t): t.detach()
-        for t in (*state.values(), *inputs)
-        if torch.is_tensor(t) and t.requires_grad and t.is_inference()
-    }
-    state.update({name: detached.get(id(t), t) for name, t in state.items()})
-    inputs[:] = [detached.get(id(t), t) for t in inputs]
-    with torch.inference_mode(False), torch.no_grad():
-        yield

@@ -30,6 +30,10 @@ class FloatMod(sympy.Function):
     def eval(cls, a: sympy.Expr, b: sympy.Expr) -> sympy.Expr | None:
         return _fold(operator.mod, a, b)
 
+    def _sympyrepr(self, printer: Any) -> str:
+        # A saved program names only the functions that every reader knows.
+        return printer._print(PythonMod(*self.args, evaluate=False))
+
     def _torch_sympystr(self, printer: Any) -> str:
         from .printers import CppPrinter
 
