@@ -24,10 +24,10 @@ class BuildWithHook(build_py):
             shutil.copy("_torch_patches_autoload.py", root)
         else:
             root = Path(self.build_lib)
-            for area in ("export", "fx", "inductor"):
-                for test in Path("test", area).glob("test_*.py"):
-                    (package / test.parent).mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(test, package / test)
+            tests = Path("test/patches").glob("*/test_*.py")
+            for test in (*tests, Path("test/support/helpers.py")):
+                (package / test.parent).mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(test, package / test)
         (root / "torch_patches.pth").write_text(HOOK)
         (root / "torch_patches.start").write_text(START)
 

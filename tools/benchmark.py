@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run a benchmark from tools/benchmarks. `NAME --help` tells what it measures.
+"""Run a benchmark from benchmarks/. `NAME --help` tells what it measures.
 
 A benchmark is a module there with a docstring, `add_arguments(parser)` and
 `run(arguments)`.
@@ -12,10 +12,13 @@ import sys
 from pathlib import Path
 
 
+REPOSITORY = Path(__file__).resolve().parents[1]
+
+
 def summaries() -> dict[str, str]:
     """Each benchmark's first line. None is imported, as some import torch."""
     found = {}
-    for path in sorted(Path(__file__).with_name("benchmarks").glob("*.py")):
+    for path in sorted(REPOSITORY.glob("benchmarks/*.py")):
         module = ast.parse(path.read_bytes(), path)
         functions = {n.name for n in module.body if isinstance(n, ast.FunctionDef)}
         if functions >= {"add_arguments", "run"}:
@@ -23,9 +26,8 @@ def summaries() -> dict[str, str]:
     return found
 
 
-def main(name: str | None = None) -> None:
-    if name:
-        sys.argv.insert(1, name)
+def main() -> None:
+    sys.path.append(str(REPOSITORY))
     layout = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=layout)
     choices = parser.add_subparsers(metavar="NAME", required=True)

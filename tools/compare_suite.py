@@ -19,11 +19,11 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from benchmarks.workers import environment
+from sides import environment
 from suite.record import WHOLE_FILE
 from suite.run import FileRun, Outcome
 from torch_patches.errors import TorchPatchesError
-from torch_patches.installed import InstalledTorch
+from torch_patches.stack.installed import InstalledTorch
 
 
 SIDES = ("stock", "series")

@@ -8,15 +8,15 @@ import argparse
 import contextlib
 import sys
 
-from maintain.records import record, recorded
+from maintain.records import record, verdicts
 from maintain.resilience import hide_backports, in_another_form
+from torch_patches.cli.prove import add_arguments, proofs, report
 from torch_patches.errors import TorchPatchesError
-from torch_patches.installed import format_release, InstalledTorch
-from torch_patches.names import select
-from torch_patches.patch import Patch
-from torch_patches.proof.command import add_arguments, proofs, report
-from torch_patches.proof.verdicts import BROKEN, FIXES
-from torch_patches.series import load_own_series
+from torch_patches.prove.verdicts import BROKEN, FIXES
+from torch_patches.stack.installed import format_release, InstalledTorch
+from torch_patches.stack.names import select
+from torch_patches.stack.patch import Patch
+from torch_patches.stack.series import load_own_series
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -53,14 +53,14 @@ def prove_as_shipped(
     for proof in proofs(chosen, patches, torch, arguments):
         results.append(proof)
         if arguments.record:
-            record(proof.name, release, proof.verdict)
+            record(proof, release)
     status = report(torch, results, arguments.format)
     if not arguments.check:
         return status
     unproven = [
         p.name
         for p in results
-        if not p.verdict == FIXES == recorded(p.name).get(release)
+        if not p.verdict == FIXES == verdicts(p.name).get(release)
     ]
     if unproven:
         print(f"not proven, or not recorded: {', '.join(unproven)}", file=sys.stderr)

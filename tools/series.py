@@ -13,9 +13,9 @@ from maintain.torches import find_torch, TORCH_HELP
 from maintain.tree import Tree
 from maintain.write_back import write_back
 from torch_patches.errors import TorchPatchesError
-from torch_patches.names import select
-from torch_patches.patch import Patch
-from torch_patches.series import load_own_series, with_requirements
+from torch_patches.stack.names import select
+from torch_patches.stack.patch import Patch
+from torch_patches.stack.series import load_own_series, with_requirements
 
 
 def chosen_patches(names: list[str]) -> list[Patch]:
@@ -91,9 +91,11 @@ def make_parser() -> argparse.ArgumentParser:
         parsers[name].add_argument("names", nargs="*", help="only these patches")
     for name in ("checkout", "rebase", "lint"):
         parsers[name].add_argument("--torch", type=Path, help=TORCH_HELP)
-    parsers["new"].add_argument("name", help="in snake_case; it can never change")
     parsers["new"].add_argument(
-        "--area", choices=OWNERS, default="export", help="its test's folder"
+        "name", metavar="TOPIC/NAME", help="in snake_case; the name can never change"
+    )
+    parsers["new"].add_argument(
+        "--area", choices=OWNERS, default="export", help="who owns its test in PyTorch"
     )
     parsers["write"].add_argument(
         "--refresh",

@@ -20,8 +20,8 @@ from pathlib import Path
 
 from architectures import ARCHITECTURES
 from architectures.table import Results, summary, write_table
-from benchmarks.workers import environment
 from maintain import REPOSITORY
+from sides import environment
 from torch_patches.checker.report import Report
 from torch_patches.errors import suggestion
 

@@ -1,6 +1,6 @@
 import sys
 
-from torch_patches.cli import main
+from torch_patches.cli.main import main
 
 
 sys.exit(main())

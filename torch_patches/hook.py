@@ -16,14 +16,14 @@ class TorchFinder:
     ) -> "ModuleSpec | None":
         if name != "torch":
             return None
-        from torch_patches.activate import torch_spec
+        from torch_patches.overlay.loader import torch_spec
 
         return torch_spec()
 
 
 def install() -> None:
     if "torch" in sys.modules:
-        from torch_patches.runtime.bypass import notice
+        from torch_patches.overlay.bypass import notice
 
         return notice()
     if TorchFinder in sys.meta_path:

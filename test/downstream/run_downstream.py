@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 # Imported here once, as each case runs in a fork that no other case has touched.
-import executorch.exir  # noqa: F401
+import executorch.exir
 import executorch.runtime  # noqa: F401
 import onnxscript  # noqa: F401
 import transformers.modeling_utils  # noqa: F401

@@ -1,8 +1,10 @@
 """`python measure_parity.py GROUP FILE` saves what each program of a group gives and takes."""
 
+import cProfile
 import ctypes
 import gc
 import multiprocessing
+import os
 import re
 import sys
 import traceback
@@ -21,10 +23,22 @@ def mebibytes(field):
     return int(re.search(rf"{field}:\s+(\d+)", status)[1]) / 1024
 
 
+def functions_called(profile):
+    codes = (entry.code for entry in profile.getstats())
+    return {
+        ("torch/" + code.co_filename.rpartition("/torch/")[2], code.co_name)
+        for code in codes
+        if not isinstance(code, str)
+    }
+
+
 def measure(name):
     # A fork loses the thread pool, and autograd's threads would race to make it again.
     torch.set_num_threads(1)
     torch.manual_seed(0)
+    profile = cProfile.Profile(subcalls=False, builtins=False)
+    if os.environ["TORCH_PATCHES"] != "0":
+        profile.enable()
     step = PROGRAMS[name].set_up()
     # Freed memory that the process still holds would hide a copy.
     gc.collect()
@@ -38,6 +52,7 @@ def measure(name):
         "result": tree_map_only(torch.Tensor, lambda t: t.detach().numpy(), result),
         "nodes": sum(len(graph.nodes) for graph in graphs),
         "peak": peak,
+        "called": functions_called(profile),
     }
 
 

@@ -12,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_flatten
 
 
-series = pytest.importorskip("torch_patches.series", reason="there is no stock torch")
+patched_code = pytest.importorskip("patched_code", reason="there is no stock torch")
 
 # A quarter of the tensors that the programs hold, and above the allocator's noise.
 SLACK_MIB = 16
@@ -62,9 +62,16 @@ def test_same_as_stock(group, tmp_path):
         for name, figures in stock["programs"].items()
         for difference in differences(figures, patched["programs"][name])
     ]
+    found += [
+        f"{name} runs no function that {patch} changes"
+        for name, figures in patched["programs"].items()
+        for patch in PROGRAMS[name].near
+        if "error" not in figures and patched_code.misses(patch, figures["called"])
+    ]
     assert not found, "\n".join(found)
 
 
 def test_each_patch_has_a_program_near_it():
+    """test_same_as_stock checks that a program reaches the patches that it names."""
     near = {name for program in PROGRAMS.values() for name in program.near}
-    assert near == set(series.series_names())
+    assert near == set(patched_code.functions_by_patch())

@@ -1,4 +1,4 @@
-"""tools/benchmark.py, and the released scripts that lead to it. Nothing is timed."""
+"""tools/benchmark.py. Nothing is timed."""
 
 import shutil
 import subprocess
@@ -24,7 +24,8 @@ def run(*arguments):
 
 
 def test_only_the_chosen_benchmark_is_imported(tmp_path):
-    runner = shutil.copy(TOOLS / "benchmark.py", tmp_path)
+    (tmp_path / "tools").mkdir()
+    runner = shutil.copy(TOOLS / "benchmark.py", tmp_path / "tools")
     modules = {
         "__init__.py": "",
         "say.py": BENCHMARK,
@@ -50,14 +51,14 @@ def test_only_the_chosen_benchmark_is_imported(tmp_path):
         ("split_cat_scaling", "pieces"),
     ],
 )
-def test_released_scripts_keep_their_options(name, options):
-    done = run(TOOLS / f"benchmark_{name}.py", "--help")
+def test_benchmarks_have_their_options(name, options):
+    done = run(TOOLS / "benchmark.py", name, "--help")
     assert done.returncode == 0, done.stderr
     assert [option for option in options.split() if option not in done.stdout] == []
 
 
 def test_a_ratio_pairs_the_rounds(monkeypatch):
-    monkeypatch.syspath_prepend(TOOLS)
+    monkeypatch.syspath_prepend(REPOSITORY)
     from benchmarks.report import ratio
 
     assert ratio([1, 20, 300], [1, 10, 100]) == "2.00 (1.50 to 2.50)"

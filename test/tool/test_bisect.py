@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from toy import NEGATED
 
-from torch_patches.differ import make_diff
-from torch_patches.mail import Message
-from torch_patches.patch import Patch
-from torch_patches.search.minimize import culprits, fewest, whole, without
+from torch_patches.bisect.minimize import culprits, fewest, whole, without
+from torch_patches.diff.compare import make_diff
+from torch_patches.diff.mail import Message
+from torch_patches.stack.patch import Patch
 
 
 def bisect(env, code, *options, **variables):

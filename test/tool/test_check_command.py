@@ -9,13 +9,13 @@ from types import SimpleNamespace
 import pytest
 from toy import clean_variables, REPOSITORY
 
+from torch_patches.bisect.trials import Trials
 from torch_patches.checker import command
 from torch_patches.checker.job import Job
+from torch_patches.checker.process import run_script, ScriptRun
 from torch_patches.checker.report import Cell, Report
-from torch_patches.checker.runs import run_script, ScriptRun
 from torch_patches.errors import TorchPatchesError
-from torch_patches.search.trials import Trials
-from torch_patches.series import load_series
+from torch_patches.user.loading import load_series
 
 
 FIX, OTHER = "constants_follow_writes", "load_returns_leaf_tensors"

@@ -12,6 +12,7 @@ from toy import (
     PROBE,
     snapshot,
     UNPATCHED,
+    write_series,
 )
 
 
@@ -144,7 +145,7 @@ def test_an_edit_to_the_installed_torch_is_picked_up(env):
 
 def test_an_edit_to_the_series_is_picked_up(env):
     assert env.python().stdout == PATCHED
-    (env.package / "series").write_text("fix_negate\n")
+    write_series(env.package, "fix_negate")
     assert env.python().stdout == "7 -5\n"
 
 

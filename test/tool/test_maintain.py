@@ -18,6 +18,7 @@ from toy import (
     REPOSITORY,
     snapshot,
     write_files,
+    write_series,
 )
 
 
@@ -85,11 +86,17 @@ def test_a_new_patch(project):
     edit(project.tree / "torch/ops.py", "x // 2", "x / two")
     write_files(project.tree, {"torch/nn/more.py": "MORE = 1\n"})
     assert "uncommitted" in project.series("write", project.tree, status=1)
-    project.series("new", project.tree, "fix_halve", "--area", "fx")
+    project.series("new", project.tree, "products/fix_halve", "--area", "fx")
     project.series("write", project.tree)
-    assert (project.package / "series").read_text().endswith("fix_negate\nfix_halve\n")
-    assert (project.package / "modules/torch/nn/more.py").read_text() == "MORE = 1\n"
-    assert (project.folder / "test/fx/test_fix_halve.py").exists()
+    assert (
+        (project.package / "data/series")
+        .read_text()
+        .endswith("products/fix_halve\nsigns/fix_negate\n")
+    )
+    assert (
+        project.package / "data/modules/torch/nn/more.py"
+    ).read_text() == "MORE = 1\n"
+    assert (project.folder / "test/patches/products/test_fix_halve.py").exists()
     assert "x / two" in project.patched_ops(project.torch)
     problems = project.series("lint", status=1)
     assert "fix_halve: its message must say what was wrong" in problems
@@ -102,15 +109,18 @@ def test_lint(project):
     torch = project.release("2.16.1", OPS + "undefined\n")
     assert "no problem" in project.series("lint", "--torch", torch)
     write_files(
-        project.package, {"modules/torch/stray.py": "", "patches/stray.patch": ""}
+        project.package,
+        {"data/modules/torch/stray.py": "", "data/patches/signs/stray.patch": ""},
     )
-    (project.package / "series").write_text("add_quadruple\nfix_double\nfix_negate\n")
-    (project.folder / "test/export/test_fix_negate.py").unlink()
+    write_series(project.package, "add_quadruple", "fix_double", "fix_negate")
+    (project.folder / "test/patches/signs/test_fix_negate.py").unlink()
+    (project.folder / "docs/topics/signs.md").unlink()
     assert project.series("lint", status=1).splitlines()[1:] == [
         "add_quadruple: requires fix_double, which is not earlier in the series",
-        "fix_negate: its test test/export/test_fix_negate.py does not exist",
-        "torch_patches/patches/stray.patch: belongs to no patch in the series",
-        "torch_patches/modules/torch/stray.py: belongs to no patch in the series",
+        "fix_negate: its test test/patches/signs/test_fix_negate.py does not exist",
+        "torch_patches/data/modules/torch/stray.py: belongs to no patch in the series",
+        "torch_patches/data/patches/signs/stray.patch: belongs to no patch in the series",
+        "signs: the topic needs a page, docs/topics/signs.md",
     ]
 
 
@@ -127,9 +137,9 @@ class TestIt(TestCase):
 
 def test_lint_knows_pytorchs_rules(project):
     pytest.importorskip("ruff")
-    module = project.package / "modules/torch/extra/four.py"
+    module = project.package / "data/modules/torch/extra/four.py"
     edit(module, "double(double(5))", "isinstance(double(5), double.FakeTensor)")
-    (project.folder / "test/export/test_fix_negate.py").write_text(UNWELCOME)
+    (project.folder / "test/patches/signs/test_fix_negate.py").write_text(UNWELCOME)
     problems = project.series("lint", status=1).splitlines()[1:]
     expected = (
         "must start with a line such as # Owner(s)",
@@ -148,7 +158,7 @@ def test_needs(project):
     pytest.importorskip("ruff")
     add_trailer(project.package, "fix_negate", "Needs: 2.13 torch/ops.py def double")
     assert "no problem" in project.series("lint")
-    patch = project.package / "patches/fix_negate.patch"
+    patch = project.package / "data/patches/signs/fix_negate.patch"
     before = patch.read_text()
     project.series("checkout", project.tree)
     project.series("write", project.tree)
@@ -159,20 +169,49 @@ def test_needs(project):
     assert "takes X.Y PATH TEXT" in project.series("lint", status=1)
 
 
-def test_parts(project):
-    pytest.importorskip("ruff")
-    add_trailer(project.package, "fix_negate", "Part-Of: fix_double")
-    add_trailer(project.package, "fix_double", "Part-Of: fix_all")
-    assert project.series("lint", status=1).splitlines()[1:] == [
-        "fix_negate: needs Part-Of: fix_all too, as fix_double has it"
-    ]
-    add_trailer(project.package, "fix_negate", "Part-Of: fix_all")
-    assert "no problem" in project.series("lint")
-    proofs = json.loads(project.tool("prove.py", "fix_all", "--format=json"))
+def test_a_topic_can_be_proved(project):
+    proofs = json.loads(project.tool("prove.py", "products", "--format=json"))
     assert {p["name"]: p["verdict"] for p in proofs["patches"]} == {
         "fix_double": "fixes a fault",
-        "fix_negate": "fixes a fault",
+        "add_quadruple": "fixes a fault",
     }
+
+
+def test_each_patch_says_how_it_ends(project):
+    pytest.importorskip("ruff")
+    patch = project.package / "data/patches/signs/fix_negate.patch"
+    edit(patch, "none found", "never: it is a toy")
+    assert "no problem" in project.series("lint")
+    edit(patch, "never: it is a toy", "soon")
+    assert "fix_negate: needs Upstream:" in project.series("lint", status=1)
+
+
+def test_a_shared_module(project):
+    pytest.importorskip("ruff")
+    project.series("checkout", project.tree)
+    write_files(project.tree, {"torch/common.py": "ONE = 1\n"})
+    uses = "Uses: torch/common.py"
+    for name, trailers in (
+        ("first", uses),
+        ("second", uses),
+        ("third", "Failure: loud"),
+    ):
+        write_files(project.tree, {f"torch/{name}.py": "from .common import ONE\n"})
+        git(project.tree, "add", "--all")
+        git(project.tree, "commit", "-qm", f"Add\n\n{trailers}\nPatch: signs/{name}")
+    project.series("write", project.tree)
+    problems = project.series("lint", status=1).splitlines()
+    assert [p for p in problems if "imports" in p] == [
+        "third: imports torch/common.py; add Uses: or Requires: for it"
+    ]
+    alone = project.root / "alone"
+    project.series("checkout", alone, "second")
+    assert project.series("write", alone) == ""
+    edit(alone / "torch/common.py", "1", "2")
+    git(alone, "commit", "-qa", "--amend", "--no-edit")
+    assert project.series("write", alone).split()[1:] == [
+        "torch_patches/data/modules/torch/common.py"
+    ]
 
 
 def retyped(ops):
@@ -182,7 +221,7 @@ def retyped(ops):
 
 def test_rebase_on_an_older_release_writes_only_what_differs(project):
     old = project.release("2.13.0", retyped(OPS))
-    main = snapshot(project.package / "patches")
+    main = snapshot(project.package / "data/patches")
     assert "2 of 3" in project.series("fit", old)
     rebase = "rebase", project.tree, "--onto", old
     for _until_resolved in range(2):
@@ -192,8 +231,10 @@ def test_rebase_on_an_older_release_writes_only_what_differs(project):
     (project.tree / "torch/ops.py").write_text(retyped(NEGATED))
     project.series(*rebase)
     project.series("write", project.tree)
-    assert list(snapshot(project.package / "backports")) == ["2.13/fix_negate.patch"]
-    assert snapshot(project.package / "patches") == main
+    assert list(snapshot(project.package / "data/backports")) == [
+        "2.13/fix_negate.patch"
+    ]
+    assert snapshot(project.package / "data/patches") == main
     assert project.patched_ops(old) == retyped(NEGATED)
     assert "2 of 3" in project.series("fit", old)
 
@@ -204,7 +245,7 @@ def test_a_backport_can_edit_a_new_module(project):
     edit(project.tree / "torch/extra/four.py", "(5)", "(6)")
     git(project.tree, "commit", "-qa", "--amend", "--no-edit")
     project.series("write", project.tree)
-    assert "(5)" in (project.package / "modules/torch/extra/four.py").read_text()
+    assert "(5)" in (project.package / "data/modules/torch/extra/four.py").read_text()
     project.patched_ops(old)
     assert "(6)" in (project.root / "fresh/torch/extra/four.py").read_text()
 
@@ -212,7 +253,7 @@ def test_a_backport_can_edit_a_new_module(project):
 def test_a_backport_goes_stale_when_its_patch_changes(project):
     pytest.importorskip("ruff")
     test_rebase_on_an_older_release_writes_only_what_differs(project)
-    edit(project.package / "patches/fix_negate.patch", "= -x", "= 0 - x")
+    edit(project.package / "data/patches/signs/fix_negate.patch", "= -x", "= 0 - x")
     assert "2.13 backport of torch/ops.py is stale" in project.series("lint", status=1)
 
 
@@ -223,8 +264,13 @@ def test_rebase_on_a_newer_release_drops_what_upstream_took(project):
     (project.tree / "torch/ops.py").write_text(retyped(NEGATED))
     assert "fix_double: dropped" in project.series(*rebase)
     project.series("write", project.tree)
-    assert "x: int" in (project.package / "patches/fix_negate.patch").read_text()
-    assert list(snapshot(project.package / "backports")) == ["2.16/fix_negate.patch"]
+    assert (
+        "x: int"
+        in (project.package / "data/patches/signs/fix_negate.patch").read_text()
+    )
+    assert list(snapshot(project.package / "data/backports")) == [
+        "2.16/fix_negate.patch"
+    ]
     assert project.patched_ops(new) == retyped(NEGATED)
     assert project.patched_ops(project.torch) == NEGATED
 
@@ -258,14 +304,14 @@ def test_verdicts(project, ops, verdict, status):
 
 def test_a_test_that_only_skips_proves_nothing(project):
     test = "import pytest\n\n\ndef test_it():\n    pytest.skip()\n"
-    write_files(project.folder, {"test/export/test_fix_double.py": test})
+    write_files(project.folder, {"test/patches/products/test_fix_double.py": test})
     assert "fixes a fault" not in project.tool(
         "prove.py", "fix_double", "--check", status=1
     )
 
 
 def test_a_quick_proof_stops_at_the_test_that_shows_the_fault(project):
-    test = project.folder / "test/export/test_fix_double.py"
+    test = project.folder / "test/patches/products/test_fix_double.py"
     test.write_text(test.read_text() + "\n\ndef test_later():\n    raise ValueError\n")
     assert "fixes a fault" in project.tool("prove.py", "fix_double", "--quick")
     assert "test_later" in project.tool("prove.py", "fix_double", status=1)
@@ -277,12 +323,12 @@ def test_the_catalogue_follows_the_recorded_proofs(project):
     assert "| `add_quadruple` | fixes a fault |" in report
     project.tool("prove.py", "fix_negate", "--check")
     assert "out of date" in project.tool("catalogue.py", "--check", status=1)
+    edit(project.package / "data/patches/signs/fix_negate.patch", "silent", "loud")
     project.tool("catalogue.py")
     project.tool("catalogue.py", "--check")
-    assert (
-        "| a wrong number | silent | 2.16 |"
-        in (project.folder / "docs/patches.md").read_text()
-    )
+    catalogue = (project.folder / "docs/patches.md").read_text()
+    assert "| a wrong number | silent | 2.16 | none found |" in catalogue
+    assert "| a wrong number<br>`assert 5 == -5` | loud |" in catalogue
 
 
 def test_lint_asks_why_a_signature_changes(project):

@@ -3,9 +3,9 @@
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from torch_patches.differ import make_diff
-from torch_patches.diffs import FileDiff, Hunk, parse_diffs
-from torch_patches.matching import apply_diff, apply_diffs, Mismatch
+from torch_patches.diff.compare import make_diff
+from torch_patches.diff.matching import apply_diff, apply_diffs, Mismatch
+from torch_patches.diff.unified import FileDiff, Hunk, parse_diffs
 
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=300)

@@ -5,7 +5,7 @@ import shutil
 import signal
 
 import pytest
-from toy import PATCHED, PROBE, UNPATCHED
+from toy import PATCHED, PROBE, UNPATCHED, write_series
 
 
 def failing(event, action, when="True"):
@@ -148,7 +148,7 @@ def test_a_change_that_inductor_would_not_hash_salts_its_cache_key(env):
     # torch/extra has no __init__.py, so Inductor's walk of the package skips it.
     salt = "_patched_files_digest.py"
     before = (env.overlay() / salt).read_text()
-    (env.package / "modules/torch/extra/four.py").write_text("QUADRUPLED = 0\n")
+    (env.package / "data/modules/torch/extra/four.py").write_text("QUADRUPLED = 0\n")
     assert (env.overlay() / salt).read_text() != before
-    (env.package / "series").write_text("fix_double\n")
+    write_series(env.package, "fix_double")
     assert not (env.overlay() / salt).exists()

@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from torch_patches.differ import make_diff
-from torch_patches.mail import Message
-from torch_patches.patch import Backport, Patch
-from torch_patches.plan import make_plan
-from torch_patches.settings import Settings
+from torch_patches.diff.compare import make_diff
+from torch_patches.diff.mail import Message
+from torch_patches.stack.patch import Backport, Patch
+from torch_patches.stack.plan import make_plan
+from torch_patches.stack.settings import Settings
 
 
 def edit(path, before, after):

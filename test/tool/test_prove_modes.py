@@ -4,7 +4,7 @@ import json
 
 import pytest
 from test_maintain import edit, Project
-from toy import CHECKS, DOUBLED, git, NEGATED, OPS, snapshot, write_files
+from toy import CHECKS, DOUBLED, git, NEGATED, OPS, TOPICS, write_files
 
 
 FIXES, NOT_NEEDED, BROKEN = "fixes a fault", "no longer needed", "broken here"
@@ -18,7 +18,9 @@ def project(tmp_path):
 
 def write_test(project, name, text):
     imports = "import atexit, os, signal, time, unittest, pytest, torch\n"
-    write_files(project.folder, {f"test/export/test_{name}.py": imports + text})
+    write_files(
+        project.folder, {f"test/patches/{TOPICS[name]}/test_{name}.py": imports + text}
+    )
 
 
 def prove(project, *arguments, **options):
@@ -92,7 +94,7 @@ def test_together_blames_only_the_file_at_fault(project, text, cause):
 
 
 def test_together_goes_on_past_a_test_that_hangs_with_the_series(project):
-    edit(project.package / "proof/runs.py", "_TEST = 1200", "_TEST = 8")
+    edit(project.package / "prove/runs.py", "_TEST = 1200", "_TEST = 8")
     hang = "def test_it():\n    assert torch.double(5) == 10\n    time.sleep(600)\n"
     write_test(project, "fix_double", hang)
     proofs = prove(project, "--together", status=1)
@@ -113,7 +115,7 @@ def backport_negate(project, change):
     (project.tree / "torch/ops.py").write_text(NEGATED.replace("-x", "0 - x"))
     git(project.tree, "commit", "-qa", "--amend", "--no-edit")
     project.series("write", project.tree)
-    edit(project.package / "patches/fix_negate.patch", *change)
+    edit(project.package / "data/patches/signs/fix_negate.patch", *change)
     return old
 
 
@@ -121,12 +123,12 @@ def test_unseen_fails_where_the_main_patch_fits_and_is_broken(project):
     old = backport_negate(project, ("= -x", "= newer(x)"))
     unseen = verdicts(project, "--together", "--unseen", torch=old, status=1)
     assert unseen == [FIXES, FIXES, BROKEN]
-    assert not (project.folder / "docs").exists()
+    assert not (project.package / "data/proofs.json").exists()
 
     both = "--together", "--unseen", "--record"
     assert verdicts(project, *both, torch=old, status=1) == [FIXES] * 3
-    records = snapshot(project.folder / "docs/proofs").values()
-    assert [json.loads(record) for record in records] == [{"2.13": FIXES}] * 3
+    records = json.loads((project.package / "data/proofs.json").read_text())
+    assert [record["verdicts"] for record in records.values()] == [{"2.13": FIXES}] * 3
 
 
 def test_unseen_lets_a_patch_drop_out(project):

@@ -9,14 +9,15 @@ from pathlib import Path
 import pytest
 from toy import git, git_repository
 
-from torch_patches.export import installed_commits, release_commits, write_mails
-from torch_patches.fork_tests import fork_path, fork_text
-from torch_patches.installed import format_release, InstalledTorch
-from torch_patches.overlay import is_overlay
-from torch_patches.plan import make_plan
-from torch_patches.series import load_series, read_test, with_requirements
-from torch_patches.settings import Settings
-from torch_patches.shadow import write_shadow
+from torch_patches.fork.mails import installed_commits, release_commits, write_mails
+from torch_patches.fork.test_files import fork_test, read_test
+from torch_patches.overlay.lookup import is_overlay
+from torch_patches.overlay.shadow import write_shadow
+from torch_patches.stack.installed import format_release, InstalledTorch
+from torch_patches.stack.plan import make_plan
+from torch_patches.stack.series import with_requirements
+from torch_patches.stack.settings import Settings
+from torch_patches.user.loading import load_series
 
 
 def run_python(*arguments, cwd, **variables):
@@ -102,11 +103,7 @@ def test_git_am_of_the_series_equals_the_overlay(
         pytest.skip("this torch is not a release that the series was written for")
     commits = [commit for commit in commits if commit[1]]
     git(fork, "am", *write_mails(tmp_path / "mails", commits, stock.release))
-    tests = {
-        fork_path(path): fork_text(read_test(path), stock.release)
-        for patch, _ in commits
-        for path in patch.tests
-    }
+    tests = dict(fork_test(patch, stock.release) for patch, _ in commits)
     assert_holds(fork, plan.files | tests)
     changed = git(fork, "diff", "--name-only", f"HEAD~{len(commits)}").split()
     assert set(changed) == {*plan.files, *tests}
@@ -116,7 +113,7 @@ def test_git_am_of_each_patch_with_its_requirements(tmp_path, fork, stock, plan)
     patches = [outcome.patch for outcome in plan.outcomes]
     git(fork, "tag", "stock")
     for patch in (o.patch for o in plan.outcomes if o.state == "applied"):
-        name, alone = patch.name, [patch.exact_name]
+        name, alone = patch.name, [patch.name]
         commits = [c for c in installed_commits(stock, alone, Settings()) if c[1]]
         git(fork, "am", *write_mails(tmp_path / name, commits))
         assert_holds(
@@ -126,7 +123,7 @@ def test_git_am_of_each_patch_with_its_requirements(tmp_path, fork, stock, plan)
 
 
 def test_an_exported_test_runs_as_a_script_without_this_package(tmp_path, fork, stock):
-    name = "cpu_attention_decomposition_keeps_layout"
+    name = "load_returns_leaf_tensors"  # Its test has shared helpers.
     run_python("-m", "torch_patches", "export", "mails", name, cwd=tmp_path)
     git(fork, "am", *sorted((tmp_path / "mails").iterdir()))
     files = {
@@ -151,5 +148,5 @@ def test_the_export_tracer_keeps_make_fx():
 
 def test_no_patch_or_test_of_one_imports_the_tool():
     for patch in load_series():
-        texts = [*map(str, patch.diffs), *map(read_test, patch.tests)]
+        texts = [*map(str, patch.shared + patch.diffs), read_test(patch.test)]
         assert not any("torch_patches" in text for text in texts), patch.name

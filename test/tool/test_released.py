@@ -8,10 +8,8 @@ from pathlib import Path
 import pytest
 from toy import clean_variables, REPOSITORY
 
-from torch_patches.series import series_names
 
-
-RELEASES = ["1154d2d"]
+FORMAT_VERSIONS = {"1154d2d": 1, "3b8b296": 2}
 USER_PATCH = """\
 --- /dev/null
 +++ b/torch/_my_module.py
@@ -20,14 +18,14 @@ USER_PATCH = """\
 """
 
 
-@pytest.fixture(params=RELEASES)
+@pytest.fixture(params=FORMAT_VERSIONS)
 def released(request, tmp_path):
     """A folder that holds the package as it was released."""
     command = ["git", "-C", REPOSITORY, "archive", request.param, "torch_patches"]
     archive = subprocess.run(command, capture_output=True)
     if archive.returncode:
         pytest.skip(f"this is not a clone that has {request.param}")
-    folder = tmp_path / "released"
+    folder = tmp_path / request.param
     folder.mkdir()
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     return folder
@@ -63,19 +61,13 @@ def skip_unless_it_fits(released):
         pytest.skip("the released series does not fit this torch")
 
 
-def test_patch_names(released, tmp_path):
-    names = series_names(released / "torch_patches")
-    for variable, state in (("ONLY", "applied"), ("SKIP", "skipped")):
-        selection = {f"TORCH_PATCHES_{variable}": ",".join(names)}
-        status = run(tmp_path, "-m", "torch_patches", "status", "--json", **selection)
-        patches = json.loads(status.stdout)["patches"]
-        meant = [p for p in patches if {p["name"], *p["part_of"]} & set(names)]
-        assert set(names) <= {n for p in meant for n in (p["name"], *p["part_of"])}
-        assert all((p["state"] == "skipped") == (state == "skipped") for p in meant)
-        assert state in {p["state"] for p in meant}
-    succeeds(
-        tmp_path, "-m", "torch_patches", "export", "mails", *names, "--release=2.16"
-    )
+def test_a_patch_keeps_its_name_or_has_an_upgrade_step(released, tmp_path):
+    lines = (released / "torch_patches/series").read_text().splitlines()
+    status = run(tmp_path, "-m", "torch_patches", "status", "--json")
+    today = {patch["name"] for patch in json.loads(status.stdout)["patches"]}
+    changelog = (REPOSITORY / "CHANGELOG.md").read_text()
+    gone = {line.partition("#")[0].strip() for line in lines} - today - {""}
+    assert not {name for name in gone if f"`{name}`" not in changelog}
 
 
 def test_users_patch(released, tmp_path):
@@ -85,8 +77,10 @@ def test_users_patch(released, tmp_path):
     assert "+ANSWER = 42" in succeeds(tmp_path, "-m", "torch_patches", "diff")
 
 
+@pytest.mark.slow
 def test_programs_and_packages(released, tmp_path):
     skip_unless_it_fits(released)
     script = Path(__file__).with_name("released_files.py")
-    succeeds(tmp_path, script, "write", tmp_path, PYTHONPATH=released)
-    succeeds(tmp_path, script, "check", tmp_path)
+    arguments = tmp_path, str(FORMAT_VERSIONS[released.name])
+    succeeds(tmp_path, script, "write", *arguments, PYTHONPATH=released)
+    succeeds(tmp_path, script, "check", *arguments)

@@ -68,15 +68,6 @@ def test_activate_after_the_import_fails(unhooked):
     assert done.returncode == 1 and "torch is already imported" in done.stderr
 
 
-def test_activate_is_still_a_module(env):
-    code = (
-        "from torch_patches import activate; activate(); import torch_patches.activate\n"
-        "from torch_patches.activate import ensure_overlay\n"
-        "assert torch_patches.activate.ensure_overlay is ensure_overlay"
-    )
-    assert env.python(code).returncode == 0
-
-
 def test_active_is_empty_on_a_torch_that_is_too_old(env):
     install_torch(env.site, "2.10.0")
     assert env.python(f"import torch; {ACTIVE}").stdout == "\n"

@@ -20,8 +20,8 @@ from toy import (
     write_files,
 )
 
-from torch_patches.differ import make_diff
-from torch_patches.locations import exposure
+from torch_patches.diff.compare import make_diff
+from torch_patches.overlay.roots import exposure
 
 
 LAYERS = "torch/nn/layers.py"
@@ -274,5 +274,5 @@ def test_an_image_layer_that_drops_fractions_of_seconds_is_checked_as_fast(env):
     env.overlay()
     for path in (env.site / "torch", *(env.site / "torch").rglob("*")):
         os.utime(path, (int(path.stat().st_mtime),) * 2)
-    code = f"import torch_patches.overlay as o; o._has_its_links = None; import torch_patches.build as b; b.build_overlay = None; {PROBE}"
+    code = f"import torch_patches.overlay.lookup as o; o._has_its_links = None; import torch_patches.overlay.build as b; b.build_overlay = None; {PROBE}"
     assert env.python(code).stdout == PATCHED

@@ -16,7 +16,7 @@ from toy import (
     write_files,
 )
 
-from torch_patches.differ import make_diff
+from torch_patches.diff.compare import make_diff
 
 
 LAYERS = "torch/nn/layers.py"
@@ -149,10 +149,10 @@ def test_a_patch_survives_upgrades_and_clean(env):
 
 def test_a_patch_survives_the_series_taking_its_name(env):
     add(env, WIDER)
-    (env.package / "patches/fix_negate.patch").rename(
-        env.package / "patches/my_fix.patch"
+    (env.package / "data/patches/signs/fix_negate.patch").rename(
+        env.package / "data/patches/signs/my_fix.patch"
     )
-    (env.package / "series").write_text("my_fix\n")
+    (env.package / "data/series").write_text("signs/my_fix\n")
     assert env.states() == {"my_fix": "applied", "my_fix_user": "applied"}
 
 

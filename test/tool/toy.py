@@ -10,8 +10,8 @@ import venv
 from pathlib import Path
 
 import torch_patches
-from torch_patches.differ import make_diff
-from torch_patches.mail import format_mail, Message
+from torch_patches.diff.compare import make_diff
+from torch_patches.diff.mail import format_mail, Message
 
 
 REPOSITORY = Path(__file__).parents[2]
@@ -49,6 +49,7 @@ CHECKS = {
     "add_quadruple": "def test_it():\n    from torch.extra.four import QUADRUPLED\n\n    assert QUADRUPLED == 20\n",
     "fix_negate": "import torch\n\n\ndef test_it():\n    assert torch.negate(5) == -5\n",
 }
+TOPICS = {"fix_double": "products", "add_quadruple": "products", "fix_negate": "signs"}
 HEAD = '# Owner(s): ["oncall: export"]\n# ruff: noqa: S101\n'
 MAIN = """
 
@@ -110,7 +111,7 @@ def install_torch(site, version="2.16.0", changes=()):
 def install_tool(root):
     """The tool's code with a series of three patches, and their tests."""
     package = root / "torch_patches"
-    data = ("patches", "backports", "modules", "test", "__pycache__")
+    data = ("data", "test", "__pycache__")
     shutil.copytree(
         Path(torch_patches.__file__).parent,
         package,
@@ -123,20 +124,34 @@ def install_tool(root):
         "fix_negate": ([make_diff("torch/ops.py", DOUBLED, NEGATED, 1)], ()),
     }
     for name, (diffs, trailers) in patches.items():
-        test = f"test/export/test_{name}.py"
-        usual = (("Symptom", "a wrong number"), ("Failure", "silent"), ("Test", test))
-        message = Message(f"Mend {name}", "It was wrong.", usual + trailers)
-        mail = format_mail(message.plus("Base", "2.16"), diffs)
-        write_files(
-            root, {f"torch_patches/patches/{name}.patch": mail, test: CHECKS[name]}
+        usual = (
+            ("Symptom", "a wrong number"),
+            ("Failure", "silent"),
+            ("Upstream", "none found"),
         )
-    series = "# Toys\n" + "".join(f"{name}\n" for name in patches)
-    write_files(package, {"series": series, f"modules/{module}": QUADRUPLE})
+        message = Message(f"Mend {name}", "It was wrong.", usual + trailers)
+        files = {
+            patch_path(name): format_mail(message.plus("Base", "2.16"), diffs),
+            f"test/patches/{TOPICS[name]}/test_{name}.py": CHECKS[name],
+            f"docs/topics/{TOPICS[name]}.md": "",
+        }
+        write_files(root, files)
+    write_files(package, {f"data/modules/{module}": QUADRUPLE})
+    write_series(package, *patches)
     return package
 
 
+def patch_path(name):
+    return f"torch_patches/data/patches/{TOPICS[name]}/{name}.patch"
+
+
+def write_series(package, *names):
+    lines = "".join(f"{TOPICS[name]}/{name}\n" for name in names)
+    (package / "data/series").write_text(f"# Toys\n{lines}")
+
+
 def add_trailer(package, name, trailer):
-    file = package / "patches" / f"{name}.patch"
+    file = package.parent / patch_path(name)
     file.write_text(file.read_text().replace("\nBase: ", f"\n{trailer}\nBase: "))
 
 

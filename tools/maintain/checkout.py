@@ -7,20 +7,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from maintain.tree import Tree
+from torch_patches.diff.mail import Message
+from torch_patches.diff.matching import apply_diffs, Mismatch
+from torch_patches.diff.text import decode, encode
 from torch_patches.errors import TorchPatchesError
-from torch_patches.installed import decode, encode, InstalledTorch
-from torch_patches.mail import Message
-from torch_patches.matching import apply_diffs, Mismatch
-from torch_patches.patch import Patch
-from torch_patches.plan import fit, make_plan, Outcome, Texts
-from torch_patches.settings import Settings
+from torch_patches.stack.installed import InstalledTorch
+from torch_patches.stack.patch import Patch
+from torch_patches.stack.plan import fit, make_plan, Outcome, Texts
+from torch_patches.stack.settings import Settings
 
 
 _CONFLICT_MARKER = re.compile(r"^<{7} ", re.M)
 
 
 def commit_message(patch: Patch) -> Message:
-    return patch.message.without("Adds", "Base").plus("Patch", patch.name)
+    return patch.message.without("Adds", "Base").plus(
+        "Patch", f"{patch.topic}/{patch.name}"
+    )
 
 
 def check_out(folder: Path, patches: Sequence[Patch], torch: InstalledTorch) -> None:

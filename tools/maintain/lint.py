@@ -1,25 +1,27 @@
 """Check the series: its messages, its files, how it applies, and what it changes."""
 
+import re
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 
 from maintain import pytorch_rules, REPOSITORY, signatures
 from maintain.new_patch import PLACEHOLDER
-from torch_patches.installed import format_release, InstalledTorch
-from torch_patches.patch import Patch
-from torch_patches.plan import make_plan, Outcome
-from torch_patches.series import PACKAGE
-from torch_patches.settings import Settings
+from torch_patches.stack.installed import format_release, InstalledTorch
+from torch_patches.stack.patch import Patch
+from torch_patches.stack.plan import make_plan, Outcome
+from torch_patches.stack.series import DATA, patch_file, with_requirements
+from torch_patches.stack.settings import Settings
 
 
 FAILURES = ("silent", "loud", "missing")
+_UPSTREAM = re.compile(r"https://\S+|none found|never: .+")
 _TRAILERS = {
     "Symptom",
     "Failure",
-    "Test",
     "Requires",
-    "Part-Of",
-    "Bug",
+    "Upstream",
     "Adds",
+    "Uses",
     "Base",
     "Needs",
     "Signature",
@@ -30,9 +32,10 @@ def lint(patches: Sequence[Patch], torch: InstalledTorch) -> Iterator[str]:
     for position, patch in enumerate(patches):
         for problem in _patch_problems(patch, patches[:position]):
             yield f"{patch.name}: {problem}"
-        for problem in _part_problems(patch, patches):
+        for problem in _module_problems(patch, patches):
             yield f"{patch.name}: {problem}"
     yield from _orphans(patches)
+    yield from _topic_problems(patches)
     outcomes = make_plan(patches, torch, Settings()).outcomes
     for outcome in outcomes:
         for problem in _fit_problems(outcome, patches, torch):
@@ -47,8 +50,6 @@ def lint(patches: Sequence[Patch], torch: InstalledTorch) -> Iterator[str]:
 
 def _patch_problems(patch: Patch, earlier: Sequence[Patch]) -> Iterator[str]:
     message, names = patch.message, [other.name for other in earlier]
-    if patch.name in names:
-        yield "is in the series twice"
     if not message.prose or PLACEHOLDER in str(message):
         yield "its message must say what was wrong and why this is the fix"
     for key in ("Symptom", "Failure", "Base"):
@@ -60,13 +61,11 @@ def _patch_problems(patch: Patch, earlier: Sequence[Patch]) -> Iterator[str]:
         yield f"has an unknown trailer, {key}:"
     if not patch.diffs:
         yield "changes nothing"
-    if not patch.tests:
-        yield "needs a Test: trailer"
-    for test in patch.tests:
-        if not (REPOSITORY / test).is_file():
-            yield f"its test {test} does not exist"
-        if any(test in other.tests for other in earlier):
-            yield f"its test {test} belongs to another patch"
+    endings = message.values("Upstream")
+    if not endings or not all(map(_UPSTREAM.fullmatch, endings)):
+        yield "needs Upstream: with a URL, `none found`, or `never: REASON`"
+    if not (REPOSITORY / patch.test).is_file():
+        yield f"its test {patch.test} does not exist"
     for name in patch.requires:
         if name not in names:
             yield f"requires {name}, which is not earlier in the series"
@@ -75,26 +74,46 @@ def _patch_problems(patch: Patch, earlier: Sequence[Patch]) -> Iterator[str]:
             yield f"its {format_release(release)} backport of {path} is stale; rebase"
 
 
-def _part_problems(patch: Patch, patches: Sequence[Patch]) -> Iterator[str]:
-    for name in patch.part_of:
-        if name == patch.name or not name.isidentifier():
-            yield f"Part-Of: must give one other name, not {name!r}"
-    for whole in patches:
-        if whole.name in patch.part_of:
-            for name in sorted(set(whole.part_of) - set(patch.part_of)):
-                yield f"needs Part-Of: {name} too, as {whole.name} has it"
+def _modules(patches: Sequence[Patch]) -> set[str]:
+    trailers = (p.message.values(key) for p in patches for key in ("Adds", "Uses"))
+    return {path for paths in trailers for path in paths}
+
+
+def _module_problems(patch: Patch, patches: Sequence[Patch]) -> Iterator[str]:
+    """A patch must bring, or require, each of our modules that it imports."""
+    if not set(patch.requires) <= {other.name for other in patches}:
+        return
+    at_hand = _modules(with_requirements(patches, [patch.name]))
+    hunks = (hunk for diff in (*patch.shared, *patch.diffs) for hunk in diff.hunks)
+    added = "".join(line[1:] for hunk in hunks for line in hunk.lines if line[0] == "+")
+    imported = set(re.findall(r"^ *from [\w.]*?(\w+) import", added, re.M))
+    imported -= {PurePath(path).stem for path in at_hand}
+    for path in sorted(_modules(patches)):
+        if PurePath(path).stem in imported:
+            yield f"imports {path}; add Uses: or Requires: for it"
 
 
 def _orphans(patches: Sequence[Patch]) -> Iterator[str]:
-    names = {f"{patch.name}.patch" for patch in patches}
-    modules = {
-        PACKAGE / "modules" / m for p in patches for m in p.message.values("Adds")
-    }
-    for folder in ("patches", "backports", "modules"):
-        for file in sorted((PACKAGE / folder).rglob("*")):
-            used = file in modules if folder == "modules" else file.name in names
-            if file.is_file() and file.suffix != ".pyc" and not used:
-                yield f"{file.relative_to(REPOSITORY)}: belongs to no patch in the series"
+    used = {patch_file(patch.topic, patch.name) for patch in patches}
+    used |= {DATA / "modules" / path for path in _modules(patches)}
+    used |= {f for p in patches for f in DATA.glob(f"backports/*/{p.name}.patch")}
+    used |= {REPOSITORY / patch.test for patch in patches}
+    files = [
+        f
+        for name in ("patches", "backports", "modules")
+        for f in (DATA / name).rglob("*")
+    ]
+    for file in sorted([*files, *REPOSITORY.glob("test/patches/*/*.py")]):
+        if file.is_file() and file.suffix != ".pyc" and file not in used:
+            yield f"{file.relative_to(REPOSITORY)}: belongs to no patch in the series"
+
+
+def _topic_problems(patches: Sequence[Patch]) -> Iterator[str]:
+    for topic in dict.fromkeys(patch.topic for patch in patches):
+        if any(patch.name == topic for patch in patches):
+            yield f"{topic}: is the name of a topic and of a patch"
+        if not (REPOSITORY / "docs" / "topics" / f"{topic}.md").is_file():
+            yield f"{topic}: the topic needs a page, docs/topics/{topic}.md"
 
 
 def _fit_problems(
@@ -105,7 +124,7 @@ def _fit_problems(
     if outcome.state != "applied":
         return
     patch = outcome.patch
-    alone = make_plan(patches, torch, Settings(only=(patch.exact_name,)))
+    alone = make_plan(patches, torch, Settings(only=(patch.name,)))
     for own in alone.outcomes:
         if own.patch is patch and own.state != "applied":
             yield f"does not apply with only its requirements ({own.reason})"

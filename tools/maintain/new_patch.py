@@ -4,10 +4,10 @@ import re
 
 from maintain import REPOSITORY
 from maintain.tree import Tree
+from torch_patches.diff.mail import Message
 from torch_patches.errors import TorchPatchesError
-from torch_patches.mail import Message
-from torch_patches.names import meanings
-from torch_patches.series import load_own_series
+from torch_patches.stack.names import meanings
+from torch_patches.stack.series import load_own_series
 
 
 PLACEHOLDER = "FILL IN"
@@ -32,15 +32,22 @@ OWNERS = {
 }
 
 
-def start_patch(tree: Tree, name: str, area: str) -> None:
-    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-        raise TorchPatchesError(f"the name {name!r} is not in snake_case.")
-    if name in {
-        *meanings(load_own_series()),
-        *(commit.name for commit in tree.commits()),
-    }:
-        raise TorchPatchesError(f"there is a patch named {name} already.")
-    test = f"test/{area}/test_{name}.py"
+def check_snake_case(*names: str) -> None:
+    for name in names:
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+            raise TorchPatchesError(f"the name {name!r} is not in snake_case.")
+
+
+def start_patch(tree: Tree, topic_and_name: str, area: str) -> None:
+    topic, _, name = topic_and_name.partition("/")
+    patches = load_own_series()
+    if not name:
+        topics = ", ".join(dict.fromkeys(patch.topic for patch in patches))
+        raise TorchPatchesError(f"give TOPIC/NAME. The topics are: {topics}.")
+    check_snake_case(topic, name)
+    if name in {*meanings(patches), *(commit.name for commit in tree.commits())}:
+        raise TorchPatchesError(f"there is a patch or topic named {name} already.")
+    test = f"test/patches/{topic}/test_{name}.py"
     tree.commit(
         Message(
             name.replace("_", " ").capitalize(),
@@ -48,8 +55,8 @@ def start_patch(tree: Tree, name: str, area: str) -> None:
             (
                 ("Symptom", f"{PLACEHOLDER}: what a user sees on stock torch"),
                 ("Failure", f"{PLACEHOLDER}: silent, loud or missing"),
-                ("Test", test),
-                ("Patch", name),
+                ("Upstream", f"{PLACEHOLDER}: a URL, none found, or never: REASON"),
+                ("Patch", topic_and_name),
             ),
         )
     )

@@ -11,16 +11,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from maintain import REPOSITORY
-from torch_patches.differ import find_edits
-from torch_patches.diffs import split_lines
+from torch_patches.diff.compare import find_edits
+from torch_patches.diff.text import decode, encode
+from torch_patches.diff.unified import split_lines
 from torch_patches.errors import TorchPatchesError
-from torch_patches.fork_tests import fork_text, hardware_of_classes, tests_of
-from torch_patches.installed import decode, encode
-from torch_patches.plan import Outcome
+from torch_patches.fork.test_files import (
+    FORK_PATHS,
+    fork_text,
+    hardware_of_classes,
+    read_test,
+    tests_of,
+)
+from torch_patches.stack.plan import Outcome
 
 
 _RUFF_CONFIG = Path(__file__).with_name("pytorch_ruff.toml")
-_TEST_FOLDERS = ("test/export/", "test/fx/", "test/inductor/")
 _ACCELERATOR_API = re.compile(r"\btorch\.(accelerator|cuda|mps|xpu)\b|\.cuda\(")
 # The paths that a rule covers, the lines that break it, and what to do.
 _LINE_RULES = (
@@ -63,11 +68,10 @@ def problems(outcomes: Sequence[Outcome]) -> Iterator[str]:
         for path, text in outcome.after.items():
             if text is not None and path.endswith(".py"):
                 files.append(_file(name, path, outcome.before[path], text))
-        for path in outcome.patch.tests:
-            if (REPOSITORY / path).is_file():
-                text = decode((REPOSITORY / path).read_bytes())
-                yield from (f"{name}: {path}: {p}" for p in _test_problems(path, text))
-                files.append(_file(name, path, None, fork_text(text)))
+        if (REPOSITORY / (path := outcome.patch.test)).is_file():
+            text = read_test(path)
+            yield from (f"{name}: {path}: {p}" for p in _test_problems(text))
+            files.append(_file(name, path, None, fork_text(text)))
     for file in files:
         yield from _line_problems(file)
     yield from _ruff_problems(files)
@@ -78,11 +82,9 @@ def _file(patch: str, path: str, before: str | None, after: str) -> _File:
     return _File(patch, path, after, {i + 1 for edit in edits for i in edit.new})
 
 
-def _test_problems(path: str, text: str) -> Iterator[str]:
-    if not path.startswith(_TEST_FOLDERS) or not Path(path).match("test_*.py"):
-        yield f"must be a test_*.py in {' or '.join(_TEST_FOLDERS)}"
-    if not re.match(r'# Owner\(s\): \["(module|oncall): .+"\]\n', text):
-        yield 'must start with a line such as # Owner(s): ["oncall: export"]'
+def _test_problems(text: str) -> Iterator[str]:
+    if not text.startswith(tuple(f'# Owner(s): ["{o}"]\n' for o in FORK_PATHS)):
+        yield f'must start with a line such as # Owner(s): ["oncall: export"], for one of: {", ".join(FORK_PATHS)}'
     if "run_tests()" not in text.partition('\nif __name__ == "__main__":\n')[2]:
         yield "must call run_tests() when it is run as a script"
     classes = hardware_of_classes(ast.parse(text))

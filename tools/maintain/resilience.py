@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from torch_patches.installed import InstalledTorch
-from torch_patches.patch import Patch
-from torch_patches.plan import make_plan
-from torch_patches.settings import Settings
+from torch_patches.stack.installed import InstalledTorch
+from torch_patches.stack.patch import Patch
+from torch_patches.stack.plan import make_plan
+from torch_patches.stack.settings import Settings
 
 
 def hide_backports(patches: Sequence[Patch], torch: InstalledTorch) -> list[Patch]:

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from torch_patches.plan import Outcome, Source
+from torch_patches.stack.plan import Outcome, Source
 
 
 _Signatures = dict[str, list[str]]  # Overloads and properties share a name.

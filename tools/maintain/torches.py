@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from torch_patches.errors import TorchPatchesError
-from torch_patches.installed import InstalledTorch
+from torch_patches.stack.installed import InstalledTorch
 
 
 TORCH_HELP = "a virtual environment or a torch/ folder (default: this Python's torch)"

@@ -5,12 +5,13 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from torch_patches.diff.mail import Message
+from torch_patches.diff.text import decode, encode, read_text
 from torch_patches.errors import TorchPatchesError
-from torch_patches.installed import decode, encode, InstalledTorch, read_text
-from torch_patches.mail import Message
-from torch_patches.overlay import MANIFEST
-from torch_patches.plan import Texts
-from torch_patches.shadow import COMPILED_FOLDERS
+from torch_patches.overlay.lookup import MANIFEST
+from torch_patches.overlay.shadow import COMPILED_FOLDERS
+from torch_patches.stack.installed import InstalledTorch
+from torch_patches.stack.plan import Texts
 
 
 STOCK = "stock"
@@ -19,6 +20,7 @@ _IGNORED = ("__pycache__", "*.so", "*.pyd", f"/{MANIFEST}", "/torch.libs")
 
 @dataclass(frozen=True)
 class Commit:
+    topic: str
     name: str
     message: Message
     revision: str
@@ -116,12 +118,13 @@ class Tree:
                 self.git("log", "-1", "--format=%B", revision)
             )
             names = message.values("Patch")
-            if len(names) != 1 or names[0] in [commit.name for commit in commits]:
+            topic, _, name = "".join(names[:1]).partition("/")
+            if len(names) != 1 or not name or name in [c.name for c in commits]:
                 raise TorchPatchesError(
-                    f"commit {revision[:8]} ({message.subject}) needs a `Patch: NAME` "
+                    f"commit {revision[:8]} ({message.subject}) needs a `Patch: TOPIC/NAME` "
                     "trailer of its own. Squash fix-ups with `git rebase -i --autosquash stock`."
                 )
-            commits.append(Commit(names[0], message.without("Patch"), revision))
+            commits.append(Commit(topic, name, message.without("Patch"), revision))
         return commits
 
     def changes(self, commit: Commit) -> tuple[Texts, Texts]:

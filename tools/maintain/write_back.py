@@ -1,19 +1,27 @@
 """Turn a tree's commits back into patches, modules and backports."""
 
-import re
 from dataclasses import replace
 from pathlib import Path
 
+from maintain import REPOSITORY
+from maintain.new_patch import check_snake_case
 from maintain.tree import Commit, Tree
-from torch_patches.differ import make_diff
-from torch_patches.diffs import FileDiff
+from torch_patches.diff.compare import make_diff
+from torch_patches.diff.mail import format_mail, Message
+from torch_patches.diff.matching import apply_diff, apply_diffs, Mismatch, Read
+from torch_patches.diff.text import encode
+from torch_patches.diff.unified import FileDiff
 from torch_patches.errors import TorchPatchesError
-from torch_patches.installed import encode, format_release, parse_release, Release
-from torch_patches.mail import format_mail, Message
-from torch_patches.matching import apply_diff, apply_diffs, Mismatch, Read
-from torch_patches.patch import Backport, Patch
-from torch_patches.plan import layered, Texts
-from torch_patches.series import check_names, load_patch, PACKAGE, series_names
+from torch_patches.stack.installed import format_release, parse_release, Release
+from torch_patches.stack.patch import Backport, Patch
+from torch_patches.stack.plan import layered, Texts
+from torch_patches.stack.series import (
+    check_names,
+    DATA,
+    load_patch,
+    patch_file,
+    series_topics,
+)
 
 
 # The least that `git am` accepts. The differ adds more until a hunk is unique, and
@@ -29,6 +37,12 @@ class Change:
         self.read_before: Read = layered(
             self.before, lambda path: tree.read_at(f"{commit.revision}^", path)
         )
+        # A shared module is no part of the diff, whichever commit made or edited it.
+        self.shared = {path: tree.read(path) for path in commit.message.values("Uses")}
+        for path, text in self.shared.items():
+            if text is None:
+                raise TorchPatchesError(f"{commit.name} uses {path}, which is missing.")
+            self.after.pop(path, None)
         for path in self.after:
             if not path.startswith("torch/"):
                 raise TorchPatchesError(
@@ -56,17 +70,33 @@ def write_back(tree: Tree, names: list[str], refresh: bool) -> None:
     for commit in commits:
         if names and commit.name not in names:
             continue
-        if not re.fullmatch(r"[a-z][a-z0-9_]*", commit.name):
-            raise TorchPatchesError(f"the name {commit.name!r} is not in snake_case.")
-        change = Change(tree, commit)
-        old = load_patch(commit.name) if _main_file(commit.name).exists() else None
+        check_snake_case(commit.topic, commit.name)
+        change, topic = Change(tree, commit), series_topics().get(commit.name)
+        old = load_patch(topic, commit.name) if topic else None
+        if topic not in (None, commit.topic):
+            raise TorchPatchesError(
+                f"{commit.name} is in the topic {topic}. To move it, move its patch and "
+                "its test, and edit the series file."
+            )
         if old is None or tree.release >= base_release(old):
             _write_main(commit, change, tree.release, old, refresh)
         else:
             _write_backport(old, change, tree.release, refresh)
-        if commit.name not in series_names():
-            listed = (PACKAGE / "series").read_text().rstrip("\n")
-            _put(PACKAGE / "series", f"{listed}\n{commit.name}\n")
+        if old is None:
+            _add_to_series(commit)
+
+
+def _add_to_series(commit: Commit) -> None:
+    """After the last patch of its topic, or after the last one that it requires."""
+    lines = (DATA / "series").read_text().splitlines()
+    earlier = [
+        number
+        for number, line in enumerate(lines, 1)
+        if line.startswith(f"{commit.topic}/")
+        or line.partition("/")[2] in commit.message.values("Requires")
+    ]
+    lines.insert(max(earlier, default=len(lines)), f"{commit.topic}/{commit.name}")
+    _put(DATA / "series", "".join(f"{line}\n" for line in lines))
 
 
 def base_release(patch: Patch) -> Release:
@@ -76,7 +106,7 @@ def base_release(patch: Patch) -> Release:
 def _write_main(
     commit: Commit, change: Change, release: Release, old: Patch | None, refresh: bool
 ) -> None:
-    added = [path for path, text in change.before.items() if text is None]
+    added = [path for path in change.after if change.before[path] is None]
     message = commit.message.without("Adds", "Base").plus("Adds", *added)
     message = message.plus("Base", format_release(release))
     kept = old.diffs if old and not refresh else ()
@@ -87,13 +117,14 @@ def _write_main(
         for path in change.after
         if path not in added
     )
-    for path in added:
-        _put(PACKAGE / "modules" / path, change.after[path])
-    for path in set(old.message.values("Adds") if old else ()) - set(added):
-        _put(PACKAGE / "modules" / path, None)
-    _put(_main_file(commit.name), format_mail(message, edits))
+    modules = {path: change.after[path] for path in added} | change.shared
+    for path, text in modules.items():
+        _put(DATA / "modules" / path, text)
+    for path in set(old.message.values("Adds") if old else ()) - set(modules):
+        _put(DATA / "modules" / path, None)
+    _put(patch_file(commit.topic, commit.name), format_mail(message, edits))
     if old is not None and release > base_release(old):
-        _keep_older_releases(old, load_patch(commit.name))
+        _keep_older_releases(old, load_patch(commit.topic, commit.name))
 
 
 def _keep_older_releases(old: Patch, new: Patch) -> None:
@@ -160,21 +191,15 @@ def _put_backport(patch: Patch, release: Release, backport: Backport) -> None:
     _put(_backport_file(patch.name, release), format_mail(message, backport.diffs))
 
 
-def _main_file(name: str) -> Path:
-    return PACKAGE / "patches" / f"{name}.patch"
-
-
 def _backport_file(name: str, release: Release) -> Path:
-    return PACKAGE / "backports" / format_release(release) / f"{name}.patch"
+    return DATA / "backports" / format_release(release) / f"{name}.patch"
 
 
 def _put(file: Path, text: str | None) -> None:
     content = None if text is None else encode(text)
     if content == (file.read_bytes() if file.exists() else None):
         return
-    print(
-        f"{'removed' if content is None else 'wrote'} {file.relative_to(PACKAGE.parent)}"
-    )
+    print(f"{'removed' if content is None else 'wrote'} {file.relative_to(REPOSITORY)}")
     if content is None:
         file.unlink()
     else:

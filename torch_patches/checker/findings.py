@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from torch_patches.bisect.minimize import culprits, fewest
 from torch_patches.checker.report import Report
-from torch_patches.patch import Patch
-from torch_patches.search.minimize import culprits, fewest
+from torch_patches.stack.patch import Patch
 
 
 # A step is skipped when export refuses. An error is better than a wrong number.

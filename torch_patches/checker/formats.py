@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Iterator
 from typing import Any
 
+from torch_patches.bisect.advice import export_line, skip_line
 from torch_patches.checker.findings import Finding
 from torch_patches.checker.report import Report
-from torch_patches.search.advice import export_line, skip_line
 
 
 def finding_data(finding: Finding) -> dict[str, Any]:

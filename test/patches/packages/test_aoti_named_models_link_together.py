@@ -1,0 +1,24 @@
+# Owner(s): ["module: inductor"]
+import re
+
+from helpers import sources
+
+import torch
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+class TestAotiNamedModelsLinkTogether(TestCase):
+    def test_no_kernel_is_defined_twice(self):
+        model = torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.Tanh())
+        ranker, scorer = (
+            set(re.findall(r'extern "C"\s+void\s+(\w+)\(', source))
+            for source in (
+                sources(name, model, torch.randn(3, 8)) for name in ("ranker", "scorer")
+            )
+        )
+        self.assertTrue(any(name.startswith("cpp_fused") for name in ranker), ranker)
+        self.assertEqual(ranker & scorer, set())
+
+
+if __name__ == "__main__":
+    run_tests()

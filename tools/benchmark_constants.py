@@ -1,6 +1,0 @@
-"""The same as `benchmark.py constants`."""
-
-from benchmark import main
-
-
-main("constants")

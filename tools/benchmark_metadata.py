@@ -1,6 +1,0 @@
-"""The same as `benchmark.py metadata`."""
-
-from benchmark import main
-
-
-main("metadata")

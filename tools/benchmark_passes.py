@@ -1,6 +1,0 @@
-"""The same as `benchmark.py passes`."""
-
-from benchmark import main
-
-
-main("passes")

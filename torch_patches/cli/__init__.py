@@ -1,0 +1,1 @@
+"""The ``torch-patches`` command: its arguments and its output."""

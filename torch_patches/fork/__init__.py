@@ -1,0 +1,1 @@
+"""The patches for use without this package: mails, their tests, and a patched wheel."""

@@ -1,0 +1,1 @@
+"""Build, verify and prune the overlay, and lead ``import torch`` to it."""

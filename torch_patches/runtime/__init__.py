@@ -1,1 +1,0 @@
-"""What a running program can ask about the torch that it imported."""

@@ -1,0 +1,1 @@
+"""Read the series, choose patches, and compute the patched texts."""

@@ -1,1 +1,0 @@
-"""Keep the overlays that are in use, and let go of those that never can be."""

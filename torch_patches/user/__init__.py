@@ -1,0 +1,1 @@
+"""Users' own patches: take one in, fit it on the series, and store it."""
