@@ -10,7 +10,8 @@ import pytest
 from toy import clean_variables, REPOSITORY
 
 from torch_patches.bisect.trials import Trials
-from torch_patches.checker import command
+from torch_patches.checker import runner
+from torch_patches.cli import check as command
 from torch_patches.checker.job import Job
 from torch_patches.checker.process import run_script, ScriptRun
 from torch_patches.checker.report import Cell, Report
@@ -66,7 +67,7 @@ def pretend(trials, monkeypatch):
             report = Report("M", cells, ["n=1"], causes=["forward changes self.n"])
             return ScriptRun({"M at script.py:1": report}, **outcome)
 
-        monkeypatch.setattr(command, "run_script", run_script)
+        monkeypatch.setattr(runner, "run_script", run_script)
 
     return pretend
 
@@ -223,7 +224,7 @@ def test_the_series_runs_last_so_that_its_files_stay(run, pretend):
 )
 def test_a_script_that_exports_only_on_stock(run, monkeypatch, capsys, second, advice):
     runs = iter([ScriptRun({"M": Report("M", {"export": RIGHT})}), second])
-    monkeypatch.setattr(command, "run_script", lambda *arguments: next(runs))
+    monkeypatch.setattr(runner, "run_script", lambda *arguments: next(runs))
     assert run(arguments=["a b"]) == 2
     out, err = capsys.readouterr()
     assert "not reached" in out and advice in err
@@ -237,5 +238,5 @@ def test_a_script_that_fails_after_its_export(run, pretend, capsys):
 
 
 def test_the_command_does_not_import_torch():
-    code = "import sys, torch_patches.checker.command; sys.exit('torch' in sys.modules)"
+    code = "import sys, torch_patches.cli.check; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -25,8 +25,11 @@ def test_status(env):
     assert done.stdout.splitlines() == [
         f"torch 2.16.0 in {env.site / 'torch'}",
         "",
+        "products",
         "  skipped          fix_double (in TORCH_PATCHES_SKIP)",
         "  skipped          add_quadruple (requires fix_double)",
+        "",
+        "signs",
         "  applied          fix_negate",
         "",
         "2 skipped, 1 applied",

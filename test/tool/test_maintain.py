@@ -335,7 +335,7 @@ def test_lint_asks_why_a_signature_changes(project):
     pytest.importorskip("ruff")
     project.series("checkout", project.tree)
     edit(project.tree / "torch/ops.py", "def halve(x)", "def halve(x, *, up=False)")
-    edit(project.tree / "torch/ops.py", "def double(x)", "def double(x: int)")
+    edit(project.tree / "torch/ops.py", "def negate(x)", "def negate(x: int)")
     git(project.tree, "commit", "--all", "--amend", "--no-edit")
     project.series("write", project.tree)
     change = "fix_negate: torch/ops.py: halve(x) becomes (x, *, up=False)"

@@ -77,7 +77,7 @@ def test_the_result_is_patched_with_or_without_this_package(env):
 def test_a_large_library_is_streamed(env):
     wheel = make_wheel(env, changes={"torch/lib/big.so": "0" * 50_000_000})
     code = (
-        "import tracemalloc, torch_patches.cli as cli; tracemalloc.start()\n"
+        "import tracemalloc, torch_patches.cli.main as cli; tracemalloc.start()\n"
         f"print(cli.main(['wheel', {str(wheel)!r}]), tracemalloc.get_traced_memory()[1])"
     )
     status, peak = env.python(code).stdout.split()[-2:]

@@ -32,7 +32,7 @@ def record(proof: Proof, release: str) -> None:
     entry["verdicts"][release] = proof.verdict
     affected = [r for r, verdict in entry["verdicts"].items() if verdict == FIXES]
     if proof.verdict == FIXES and release == max(affected, key=parse_release):
-        entry["error"] = _INCIDENTAL.sub("...", proof.error.partition("\n")[0])[:160]
+        entry["error"] = _INCIDENTAL.sub("...", proof.error)[:160]
     # A line for each patch, so that two people's records merge.
     lines = [
         f"  {json.dumps(name)}: {json.dumps(records[name], sort_keys=True)}"

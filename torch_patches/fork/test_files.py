@@ -21,6 +21,9 @@ _HELPERS = "test/support/helpers.py"
 FORK_PATHS = {
     "oncall: export": "test/export/test_{}.py",
     "module: fx": "test/test_fx_{}.py",  # PyTorch's runner passes over test/fx.
+    "module: fakeTensor": "test/test_fx_{}.py",
+    "module: ProxyTensor": "test/test_fx_{}.py",
+    "module: higher order operators": "test/test_fx_{}.py",
     "module: inductor": "test/inductor/test_{}.py",
 }
 

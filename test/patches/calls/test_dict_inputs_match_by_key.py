@@ -38,6 +38,12 @@ class Loader:
     def get_call_spec(self):
         return [pytree.treespec_dumps(spec) for spec in self.ep.call_spec]
 
+    def get_constant_fqns(self):
+        return []
+
+    def get_metadata(self):
+        return {}
+
     def boxed_run(self, tensors):
         return self.ep.graph_module(*tensors)
 

@@ -1,7 +1,9 @@
 # Owner(s): ["oncall: export"]
 
+import itertools
 
 import torch
+from torch._functorch.aot_autograd import aot_export_module
 from torch.export import export
 from torch.testing._internal.common_utils import run_tests, TestCase
 
@@ -63,6 +65,29 @@ class TestCompositeOpsKeepAutocast(TestCase):
             for table in ({}, None):
                 self.lowered(Autocast(product), table)
                 self.lowered(model, table)
+
+    def test_inference_mode_traces_the_dtype_of_the_result(self):
+        def reads_dtype(op):
+            return lambda a, b: a.to(op(a, b).dtype) * float(torch.tensor(2.0))
+
+        args = torch.randn(4, 4), torch.randn(4, 4)
+        for op, strict in itertools.product((product, torch.inner), (False, True)):
+            with torch.inference_mode():
+                model = Autocast(reads_dtype(op))
+                module = export(model, args, strict=strict).module()
+                torch.testing.assert_close(module(*args), model(*args))
+
+    def test_inference_mode_in_the_trace_of_aot_inductor(self):
+        with torch.inference_mode():
+            model = Autocast(lambda a, b: product(model.linear(a), b))
+            model.linear = torch.nn.Linear(4, 4)
+            args = torch.randn(4, 4), torch.randn(4, 4)
+            module = export(model, args).module(check_guards=False)
+            module.graph.set_codegen(torch.fx.graph.CodeGen())
+            module.recompile()
+            gm, _ = aot_export_module(module, args, trace_joint=False)
+            (got,) = gm(*model.parameters(), *args)
+            torch.testing.assert_close(got, model(*args))
 
 
 if __name__ == "__main__":

@@ -440,10 +440,9 @@ class TestAOTInductor(Packaged):
         if torch.backends.cpu.get_cpu_capability().startswith("AVX"):
             self.assertEqual(counters["inductor"]["batch_siblings"], 3)
         state = {name: t * 2 for name, t in model.state_dict().items()}
-        self.assertEqual(
-            sorted(compiled.get_constant_fqns()),
-            sorted(n for n, t in state.items() if t.ndim == 2),
-        )
+        # Without aoti_keeps_small_weights, the biases are inlined.
+        matrices = {name for name, t in state.items() if t.ndim == 2}
+        self.assertIn(set(compiled.get_constant_fqns()), (matrices, set(state)))
         weights = {name: state[name] for name in compiled.get_constant_fqns()}
         compiled.load_constants(weights, check_full_update=True, user_managed=True)
         for weight in weights.values():

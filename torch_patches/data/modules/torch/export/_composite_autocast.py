@@ -17,7 +17,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.utils._python_dispatch import _disable_current_modes, TorchDispatchMode
 
 
-__all__ = ["decompose_if_autocast"]
+__all__ = ["call_in_inference_mode", "decompose_if_autocast"]
 
 aten = torch.ops.aten
 
@@ -89,3 +89,19 @@ def decompose_if_autocast(
         return composite(*args, **kwargs) if result is NotImplemented else result
 
     return wrapper
+
+
+def call_in_inference_mode(op: torch._ops.OpOverload, args: Any, kwargs: Any) -> Any:
+    """Calls ``op`` on fake tensors. Inference tensors would skip autograd's casts."""
+
+    def normal(t: torch.Tensor) -> torch.Tensor:
+        is_cast = t.is_floating_point() and t.layout == torch.strided
+        return t.new_empty_strided(t.shape, t.stride()) if is_cast else t
+
+    is_pure = not any(argument.alias_info for argument in op._schema.arguments)
+    if torch._C._is_any_autocast_enabled() and is_pure and op._can_decompose():
+        with torch.inference_mode(False), torch.no_grad():
+            operands = pytree.tree_map_only(torch.Tensor, normal, (args, kwargs))
+            if _autocast_changes(op, *operands):
+                return op(*operands[0], **operands[1])
+    return op(*args, **kwargs)
