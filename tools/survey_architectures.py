@@ -3,7 +3,7 @@
 
 Results are kept, so the same command resumes. They count until torch, a library, the
 series, the checker or the models change. Once every architecture has a result on both
-sides, the table in docs/architectures.md is written.
+sides, the table in docs/guide/architectures.md is written.
 
 Exits with 1 if a step with the series is WRONG, or refused where stock is right, and
 with 2 if an architecture could not be checked.
@@ -130,7 +130,7 @@ def main() -> int:
                 status = 2
     stock, series = (sides[side].results() for side in SIDES)
     if stock.keys() == series.keys() == ARCHITECTURES.keys():
-        page = REPOSITORY / "docs" / "architectures.md"
+        page = REPOSITORY / "docs" / "guide" / "architectures.md"
         write_table(page, stock, series, installed_versions())
         print(f"wrote {page}")
     checked = series.keys() & arguments.names

@@ -39,7 +39,7 @@ REFUSALS = [
     ("strict decomposed", r"\.data =", "Encountered a set_ on a graph input"),
     ("strict", r"x\[\[x\.shape", "Constraints violated"),
 ]
-# Patterns for the tracer and the program, for the limits in docs/constants.md.
+# Patterns for the tracer and the program, for the limits in docs/guide/tracing.md.
 MISSED = [
     ("real|pre_dispatch", r"\.tolist\(\)|self\.buffer\.data ="),
     ("symbolic", r"(?s)as_tensor\(x\.shape\[0\]\).*(" + READS + ")"),

@@ -1,4 +1,4 @@
-"""Turns the survey's reports into the tables of docs/architectures.md."""
+"""Turns the survey's reports into the tables of docs/guide/architectures.md."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
