@@ -30,16 +30,17 @@ def find(ep, target):
 class TestPassKeepsMetadata(TestCase):
     def test_data_dependent_sizes(self):
         ep = export(Variadic(lambda x: x.nonzero() + 1), (torch.ones(4),))
-        size = find(ep, aten.add.Tensor).meta["val"].shape[0].node.expr
+        size = find(ep, aten.add.Tensor).meta["val"].shape[0].node
         for transform in (Pass(), InDouble(), Pass()):
             new = ep._transform_do_not_use(transform)
-            self.assertIs(
-                find(new, aten.add.Tensor).meta["val"].shape[0].node.expr, size
-            )
+            new_size = find(new, aten.add.Tensor).meta["val"].shape[0].node
+            # A symbol is its name within a ShapeEnv. Caches may return an equal object.
+            self.assertIs(new_size.shape_env, size.shape_env)
+            self.assertTrue(new_size.expr == size.expr)
             self.assertTrue(new.range_constraints == ep.range_constraints)
             binders = [n for n in new.graph.nodes if n.meta.get("unbacked_bindings")]
             self.assertEqual(binders, [find(new, aten.nonzero.default)])
-            self.assertTrue(list(binders[0].meta["unbacked_bindings"]) == [size])
+            self.assertTrue(list(binders[0].meta["unbacked_bindings"]) == [size.expr])
 
     def test_tensor_meta_describes_the_new_value(self):
         ep = export(Variadic(torch.exp), (torch.ones(4),))
