@@ -25,7 +25,8 @@ MODELS = Path(__file__).parents[2] / "benchmarks" / "sibling_models.py"
 )
 class OnFakeGPU(TestCase):
     def compare(self, model, *args):
-        without = fake_gpu.generate(model, args, {"split_cat_simplification": False})
+        switches = ("split_cat_simplification", "batch_siblings", "cat_consumer_bypass")
+        without = fake_gpu.generate(model, args, dict.fromkeys(switches, False))
         counters.clear()
         generated = fake_gpu.generate(model, args)
         self.assertGreater(generated.launches(), 0)

@@ -20,8 +20,7 @@ from split_cat_programs import BATCH, programs
 
 import torch
 from torch._dynamo.utils import counters
-from torch._inductor import compile_fx, config, inductor_prims
-from torch._inductor.fx_passes import cat_consumers
+from torch._inductor import compile_fx, config, inductor_prims, small_op_tuning
 from torch._inductor.virtualized import V
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.testing._internal.common_utils import run_tests, TestCase
@@ -226,7 +225,7 @@ class TestSplitCatFuzz(TestCase):
         stack.enter_context(torch._dynamo.config.patch(capture_scalar_outputs=True))
         stack.enter_context(torch._dynamo.config.patch(run_gc_after_compile=False))
         # The programs are too small for this to pay off.
-        stack.enter_context(mock.patch.object(cat_consumers, "_MIN_COPY_NUMEL", 0))
+        stack.enter_context(mock.patch.object(small_op_tuning, "MIN_BYPASSED_NUMEL", 0))
 
     def check(self, program, module, compiled):
         eager = program.module()

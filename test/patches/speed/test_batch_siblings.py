@@ -209,8 +209,8 @@ class TestRewrites(TestCase):
             return torch.cat([p.sin() for p in x.split(2)])
 
         for own, simplification, sines in [
-            (None, True, 1),
-            (None, False, 4),
+            (True, True, 1),
+            (False, False, 4),
             (True, False, 1),
             (False, True, 4),
         ]:

@@ -77,7 +77,7 @@ class TestCatConsumerBypass(TestCase):
 
         for bypass, simplify, cats in [
             (False, True, 1),
-            (None, False, 1),
+            (False, False, 1),
             (True, False, 0),
         ]:
             with config.patch(

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 import torch.utils._pytree as pytree
 from torch.export._input_guards import (
+    code_and_text,
     guards_on_inputs,
     input_paths,
-    replace_inputs,
-    source_of,
+    name_of,
 )
 from torch.export._unlift import _get_input_guards_for_graph
 from torch.utils._sympy.numbers import int_oo
@@ -131,15 +131,12 @@ def input_options(
         if isinstance(node.meta.get("val"), torch.Tensor)
     }
     nodes, paths = list(inputs), list(inputs.values())
-    handles = {source_of(path): f"args[{i}]" for i, path in enumerate(paths)}
-    names = {source_of(p): p[0].key + pytree.keystr(p[1:]) for p in paths}  # type: ignore[attr-defined]
     guards = [
         *_get_input_guards_for_graph(nodes, _checked_ranges(gm, options), paths),
         *guards_on_inputs(gm.meta["guards_code"], all_paths),
     ]
     conditions = {}
-    for guard in guards_on_inputs(guards, paths):
-        code, message = replace_inputs(guard, handles), replace_inputs(guard, names)
+    for code, message in code_and_text(guards_on_inputs(guards, paths), paths):
         if fixed := _FIXED_SIZE.fullmatch(code):
             if isinstance(nodes[int(fixed[1])].meta["val"].size(int(fixed[2])), int):
                 continue  # The package checks static sizes itself.
@@ -152,7 +149,7 @@ def input_options(
             ) from None
         conditions[condition] = f"Guard failed: {message}"
     return {
-        "aot_inductor.input_names": list(names.values()),
+        "aot_inductor.input_names": list(map(name_of, paths)),
         "aot_inductor.input_guards": conditions,
     }
 

@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 from torch.utils._ordered_set import OrderedSet
 
-from . import config, ir
+from . import config, ir, small_op_tuning as tuning
 from .codegen.cpp_utils import cexpr
 from .inductor_prims import make_prim
 from .lowering import register_lowering
@@ -156,7 +156,8 @@ def _compute_only_these(tensors: list[ir.TensorBox]) -> list[ir.IRNode]:
         id(x)
         for pairs in views.values()
         if not V.graph.sizevars.statically_known_leq(
-            pairs[0][1].get_numel(), 4 * sum(x.get_numel() for x, _ in pairs)
+            pairs[0][1].get_numel(),
+            tuning.MAX_COMPUTED_PER_READ * sum(x.get_numel() for x, _ in pairs),
         )
         for x, _ in pairs
     )

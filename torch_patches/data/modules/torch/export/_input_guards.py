@@ -20,14 +20,12 @@ from .graph_signature import InputKind
 
 
 __all__ = [
-    "code_of",
+    "code_and_text",
     "example_or_traced_inputs",
-    "guards_by_path",
     "guards_on_inputs",
     "input_paths",
+    "name_of",
     "program_guards",
-    "replace_inputs",
-    "source_of",
 ]
 
 _ITEM_OF_ARGUMENT = re.compile(r"L\['(\w+)'\]\[(?:(\d+)|'(\w+)')\]")
@@ -35,17 +33,20 @@ _ITEM_OF_ARGUMENT = re.compile(r"L\['(\w+)'\]\[(?:(\d+)|'(\w+)')\]")
 Inputs = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-def source_of(path: pytree.KeyPath) -> str:
+def _source_of(path: pytree.KeyPath) -> str:
     return "L" + pytree.keystr(path)
 
 
-def code_of(path: pytree.KeyPath) -> str:
-    """``keystr`` as valid Python: a key whose repr is none, as an enum's, is quoted."""
-    return "".join(
-        f"[{str(entry.key)!r}]"
-        if isinstance(entry, pytree.MappingKey) and "<" in repr(entry.key)
-        else str(entry)
-        for entry in path
+def name_of(path: pytree.KeyPath) -> str:
+    """As valid Python: a key whose repr is none, as an enum's, is quoted."""
+    return (
+        path[0].key
+        + "".join(  # type: ignore[attr-defined]
+            f"[{str(entry.key)!r}]"
+            if isinstance(entry, pytree.MappingKey) and "<" in repr(entry.key)
+            else str(entry)
+            for entry in path[1:]
+        )
     )
 
 
@@ -57,7 +58,9 @@ def input_paths(names: Sequence[str], inputs: Inputs) -> list[pytree.KeyPath]:
     return [path for path, _ in pytree.tree_leaves_with_path(arguments)]
 
 
-def guards_by_path(guards: Sequence[str], paths: Sequence[pytree.KeyPath]) -> list[str]:
+def _guards_by_path(
+    guards: Sequence[str], paths: Sequence[pytree.KeyPath]
+) -> list[str]:
     """Name the items of variadic arguments as ``paths`` do, as arguments themselves."""
     names = {path[0].key for path in paths}  # type: ignore[attr-defined]
 
@@ -66,14 +69,14 @@ def guards_by_path(guards: Sequence[str], paths: Sequence[pytree.KeyPath]) -> li
         if variadic in names:
             return match[0]
         if variadic == "flat_args" and index and int(index) < len(paths):
-            return source_of(paths[int(index)])
+            return _source_of(paths[int(index)])
         name = keyword or f"{variadic}_{index}"
         return f"L[{name!r}]" if name in names else match[0]
 
     return [_ITEM_OF_ARGUMENT.sub(rename, guard) for guard in guards]
 
 
-def replace_inputs(guard: str, replacements: dict[str, str]) -> str:
+def _replace_inputs(guard: str, replacements: dict[str, str]) -> str:
     """Replace sources, the longest first: ``L['x'].a`` is a prefix of ``L['x'].ab``."""
     found = [source for source in replacements if source in guard]
     for source in sorted(found, key=len, reverse=True):
@@ -81,13 +84,25 @@ def replace_inputs(guard: str, replacements: dict[str, str]) -> str:
     return guard
 
 
+def code_and_text(
+    guards: Sequence[str], paths: Sequence[pytree.KeyPath]
+) -> list[tuple[str, str]]:
+    """Each guard to run, with ``args[2]`` for ``L['z']['k']``, and to show: ``z['k']``."""
+    items = {_source_of(path): f"args[{i}]" for i, path in enumerate(paths)}
+    names = {_source_of(path): name_of(path) for path in paths}
+    return [
+        (_replace_inputs(guard, items), _replace_inputs(guard, names))
+        for guard in _guards_by_path(guards, paths)
+    ]
+
+
 def guards_on_inputs(
     guards: Sequence[str], paths: Sequence[pytree.KeyPath]
 ) -> list[str]:
     """Those guards that read only inputs. The ShapeEnv may hold other programs' too."""
-    blanks = dict.fromkeys(map(source_of, paths), "")
-    guards = guards_by_path(guards, paths)
-    return [guard for guard in guards if "L[" not in replace_inputs(guard, blanks)]
+    blanks = dict.fromkeys(map(_source_of, paths), "")
+    guards = _guards_by_path(guards, paths)
+    return [guard for guard in guards if "L[" not in _replace_inputs(guard, blanks)]
 
 
 def example_or_traced_inputs(ep: ExportedProgram) -> Inputs:

@@ -7,42 +7,19 @@ changes no interface: a buffer that ATen or the caller may see stays a tensor.
 """
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from torch._dynamo.utils import counters
 from torch.utils._ordered_set import OrderedSet
 
-from .. import config, ir
+from .. import config, ir, small_op_tuning as tuning
 from ..virtualized import V
 from .wrapper import AllocateLine, ReinterpretLine, ReuseLine
 
 
-_MAX_STACK_BYTES = 1 << 16
+_HEADER = Path(__file__).parent / "aoti_runtime" / "stack_buffer.h"
 _ALIGNMENT = 64
-
-# It has what the wrapper asks of a tensor that only generated kernels use.
-_STACK_BUFFER = """
-#ifndef INDUCTOR_STACK_BUFFER
-#define INDUCTOR_STACK_BUFFER
-struct StackBuffer {
-  char* data;
-  int64_t item_size;
-  void* data_ptr() const { return data; }
-  void reset() {}
-};
-inline StackBuffer reinterpret_tensor_wrapper(
-    StackBuffer buffer,
-    int64_t,
-    const int64_t*,
-    const int64_t*,
-    int64_t offset) {
-  return {buffer.data + offset * buffer.item_size, buffer.item_size};
-}
-inline StackBuffer wrap_with_raii_handle_if_needed(StackBuffer buffer) {
-  return buffer;
-}
-#endif
-"""
 
 
 def _is_enabled() -> bool:
@@ -102,11 +79,11 @@ def _choose(wrapper: Any) -> dict[str, int]:
     chosen, total = {}, 0
     for size, name in sorted(_candidates(wrapper.lines)) if _is_enabled() else ():
         total += size
-        if total > _MAX_STACK_BYTES:
+        if total > tuning.MAX_STACK_BYTES:
             break
         chosen[name] = size
     if chosen:
-        wrapper.header.splice(_STACK_BUFFER)
+        wrapper.header.splice(_HEADER.read_text())
         counters["inductor"]["stack_temporaries"] += len(chosen)
     return chosen
 

@@ -17,9 +17,11 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._ordered_set import OrderedSet
 
+from .. import small_op_tuning as tuning
 from ..pattern_matcher import compute_mutation_region_ids
+from .elide_copies import needs_own_storage
 from .sibling_batcher import Batcher
-from .sibling_costs import fits, is_stored, MAX_BATCH_NUMEL, MIN_LANES
+from .sibling_costs import fits, is_stored
 from .sibling_ops import (
     arguments,
     base_of,
@@ -31,7 +33,7 @@ from .sibling_ops import (
     RESHAPES,
     type_key,
 )
-from .sibling_plan import Kind, needs_own_storage, Plan, Planner
+from .sibling_plan import Kind, Plan, Planner
 from .split_cat_pieces import (
     Emitter,
     is_contiguous,
@@ -66,7 +68,7 @@ def _sibling_groups(graph: Graph) -> list[Lanes]:
     groups: list[Lanes] = []
     size_of_group: dict[Node, int] = {}
     for nodes in candidates.values():
-        if len(nodes) < MIN_LANES:
+        if len(nodes) < tuning.MIN_LANES:
             continue
         alike: dict[Hashable, list[Node]] = collections.defaultdict(list)
         for node in nodes:
@@ -75,7 +77,7 @@ def _sibling_groups(graph: Graph) -> list[Lanes]:
                 alike[call_key(node), type_key(node, None)].append(node)
         for lanes in map(tuple, alike.values()):
             # A light op on some of the lanes is no reason to part the others from them.
-            if len(lanes) >= MIN_LANES and (
+            if len(lanes) >= tuning.MIN_LANES and (
                 lanes[0].target in HEAVY
                 or any(
                     size_of_group.get(row[0]) == len(OrderedSet(row))
@@ -103,7 +105,7 @@ def _early_users(lanes: Lanes) -> list[Node] | None:
     read = OrderedSet(base_of(n) for node in found for n in node.all_input_nodes)
     held = [n for n in read - found if n > first and not is_stored(n)]
     size = sum(val(n).numel() for n in held if isinstance(val(n), torch.Tensor))
-    return sorted(found) if fits(size, MAX_BATCH_NUMEL) else None
+    return sorted(found) if fits(size, tuning.MAX_BATCH_NUMEL) else None
 
 
 class _SiblingBatching(CatSimplifier):

@@ -23,7 +23,7 @@ from torch.fx.experimental.symbolic_shapes import (
     statically_known_true,
 )
 
-from .. import config
+from .. import config, small_op_tuning as tuning
 from ..pattern_matcher import (
     compute_mutation_region_ids,
     get_arg_value,
@@ -51,10 +51,6 @@ _REDUCTIONS = {
     aten.mean.dim: aten.add.Tensor,
     aten.sum.dim_IntList: aten.add.Tensor,
 }
-
-# Copying fewer elements than this is cheaper than one more kernel.
-_MIN_COPY_NUMEL = 1 << 14
-_MAX_PARTS = 16
 
 
 class _Joined(NamedTuple):
@@ -107,7 +103,9 @@ def _read_joined(cat: Node) -> _Joined | None:
         return None
     inputs, dim = args
     widths = [val(node).shape[dim] for node in inputs]
-    if not 1 < len(inputs) <= _MAX_PARTS or not all(isinstance(w, int) for w in widths):
+    if not 1 < len(inputs) <= tuning.MAX_BYPASSED_PARTS:
+        return None
+    if not all(isinstance(w, int) for w in widths):
         return None
     if any(val(node).dtype != val(cat).dtype for node in inputs):
         return None
@@ -178,7 +176,7 @@ def _multiply_parts(
 
     # Each further part costs a call, and a pass over the result or the other factor.
     reread = val(user if joined.dim == inner else other).numel()
-    for cost in (_MIN_COPY_NUMEL, 2 * reread):
+    for cost in (tuning.MIN_BYPASSED_NUMEL, 2 * reread):
         if not statically_known_true(copied >= (count - 1) * cost):
             return None
     if joined.dim == inner:

@@ -3,6 +3,8 @@ When may a pass hand the users of a copy its source instead?
 
 Post-grad graphs are functional, but storage is still observable: the caller
 keeps the outputs, the epilogue writes to inputs, and some ops read strides.
+`can_alias` answers by following views, so it also serves nodes without a value.
+`VisibleStorages` answers from the values, for a pass that removes copy after copy.
 """
 
 import operator
@@ -10,8 +12,10 @@ from collections.abc import Iterator, Sequence
 
 import torch
 from torch._library.utils import is_builtin
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.utils._ordered_set import OrderedSet
+
+from ..fx_utils import get_node_storage
 
 
 aten = torch.ops.aten
@@ -73,6 +77,10 @@ def sees_storage(user: Node) -> bool:
     )
 
 
+def needs_own_storage(node: Node) -> bool:
+    return any(map(sees_storage, readers(node)))
+
+
 def _base(node: Node) -> Node:
     while _may_alias_input(node):
         node = node.all_input_nodes[0]
@@ -94,3 +102,40 @@ def can_alias(result: Node, cat: Node, sources: Sequence[Node]) -> bool:
             for base in bases
         )
     )
+
+
+class VisibleStorages:
+    """The storages of a graph's inputs, state and outputs, and of what it writes back.
+
+    They are read up front, because a replacement may overwrite a node's value.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._storage = {node: get_node_storage(node) for node in graph.nodes}
+        self._joined: dict[int | None, int | None] = {}
+        nodes = [*graph.find_nodes(op="placeholder")]
+        for node in graph.nodes:
+            if node.op == "get_attr":
+                nodes.append(node)
+            elif node.op == "output" or node.target is torch.ops.aten.copy_.default:
+                nodes += node.all_input_nodes
+        self._visible = OrderedSet(self._storage[node] for node in nodes)
+        self._visible.discard(None)
+
+    def _find(self, node: Node) -> int | None:
+        storage = self._storage.get(node)
+        while storage in self._joined:
+            storage = self._joined[storage]
+        return storage
+
+    def try_join(self, node: Node, replacement: Node) -> bool:
+        """Note that `replacement` stands in for `node`, unless that could be seen."""
+        old, new = self._find(node), self._find(replacement)
+        if old is None or new is None or old == new:
+            return True
+        if old in self._visible:
+            if new in self._visible:
+                return False
+            self._visible.add(new)
+        self._joined[old] = new
+        return True

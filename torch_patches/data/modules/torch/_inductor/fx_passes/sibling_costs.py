@@ -1,14 +1,13 @@
-"""Whether batching pays: the limits on sizes, and the price of calls and copies."""
+"""Whether batching pays, by the limits and prices in ../small_op_tuning.py."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._ordered_set import OrderedSet
 
-from .. import config
+from .. import config, small_op_tuning as tuning
 from ..virtualized import V
 from .sibling_ops import (
     arguments,
@@ -21,36 +20,11 @@ from .sibling_ops import (
     tensor_of,
 )
 from .split_cat_pieces import is_low_precision, val
-from .split_cat_simplify import Lanes, MAX_COPIED_NUMEL
+from .split_cat_simplify import Lanes
 from .use_small_kernels import can_use_small_kernels, is_small_matmul, lookup_args
 
 
 aten = torch.ops.aten
-
-MIN_LANES = 3
-# Lanes beyond this many elements amortize their own launch, and are often
-# chunked on purpose to bound memory, which batching would undo.
-MAX_LANE_NUMEL = 1 << 16
-_MAX_LANE_MULTIPLIES = 1 << 20
-# A direct call is so cheap that a lane gains more by staying in the L1 cache.
-_MAX_DIRECT_LANE_NUMEL = 1 << 12
-# The most that a temporary of all lanes may hold, where it is not their result.
-MAX_BATCH_NUMEL = 1 << 20
-
-
-class _Prices(NamedTuple):
-    """Nanoseconds for one lane on a CPU."""
-
-    call: int  # of a matmul or a bag, with its buffer
-    stack: int  # a tensor that exists, copied into a stack
-    attention: int = 4000
-    loop: int = 100  # a reduction or an embedding, with its buffer
-    place: int = 200  # the view through which a lane is written into a cat
-
-
-_THROUGH_ATEN = _Prices(call=1500, stack=250)
-_DIRECT = _Prices(call=200, stack=30)
-_COPIED_PER_NANOSECOND = 8
 
 
 def fits(size: int | torch.SymInt, *limits: int | torch.SymInt) -> bool:
@@ -132,26 +106,28 @@ class Costs:
         if self._has_small_kernels and tensor_of(node).dtype is torch.float32:
             is_reduction = node.target not in (*MATMULS, *LOOKUPS)
             size = tensor_of(rows[0][0] if is_reduction else node).numel()
-            if not fits(size, _MAX_DIRECT_LANE_NUMEL):
+            if not fits(size, tuning.MAX_DIRECT_LANE_NUMEL):
                 return False
         if node.target in ATTENTIONS:
             query, key = val(rows[0][0]), val(rows[1][0])
-            return fits(query.numel() * key.shape[-2], _MAX_LANE_MULTIPLIES)
+            return fits(query.numel() * key.shape[-2], tuning.MAX_LANE_MULTIPLIES)
         if node.target not in MATMULS:
             return True
         left, right = (val(row[0]) for row in rows[-2:])
-        if not fits(left.numel() * right.shape[-1], _MAX_LANE_MULTIPLIES):
+        if not fits(left.numel() * right.shape[-1], tuning.MAX_LANE_MULTIPLIES):
             return False
         if left.is_cpu and is_low_precision(node):
             # oneDNN's bmm copies a factor that the lanes share for each of them.
-            limit = MAX_BATCH_NUMEL // len(lanes)
+            limit = tuning.MAX_BATCH_NUMEL // len(lanes)
             if not all(fits(t.numel(), limit) for t in (left, right)):
                 return False
         weights = rows[-1]
         is_stacked = is_stored(weights[0]) and not is_shared(
             tuple(map(base_of, weights))
         )
-        return is_direct or not is_stacked or fits(right.numel(), MAX_COPIED_NUMEL)
+        return (
+            is_direct or not is_stacked or fits(right.numel(), tuning.MAX_COPIED_NUMEL)
+        )
 
     def gains(
         self,
@@ -162,9 +138,13 @@ class Costs:
     ) -> bool:
         """Whether batching `heavy` saves more than the copies that it needs."""
         count, first = len(heavy[0]), heavy[0][0]
-        if not all(fits(val(row[0]).numel(), MAX_COPIED_NUMEL) for row in gathered):
+        if not all(
+            fits(val(row[0]).numel(), tuning.MAX_COPIED_NUMEL) for row in gathered
+        ):
             return False
-        if not all(fits(val(node).numel(), MAX_COPIED_NUMEL) for node in copied_out):
+        if not all(
+            fits(val(node).numel(), tuning.MAX_COPIED_NUMEL) for node in copied_out
+        ):
             return False
         # An embedding has no buffer of its own unless a cat gives it one.
         heavy = [x for x in heavy if x[0].target is not aten.embedding.default]
@@ -174,9 +154,13 @@ class Costs:
             launches = per_gather * len(gathered) + 2 * len(heavy) + len(copied_out)
             return launches <= count * len(heavy) and bool(heavy)
 
-        def prices(node: Node) -> _Prices:
+        def prices(node: Node) -> tuning.Prices:
             is_float = tensor_of(node).dtype is torch.float32
-            return _DIRECT if self._has_small_kernels and is_float else _THROUGH_ATEN
+            return (
+                tuning.DIRECT
+                if self._has_small_kernels and is_float
+                else tuning.THROUGH_ATEN
+            )
 
         def price(node: Node) -> int:
             if node.target in ATTENTIONS:
@@ -186,8 +170,8 @@ class Costs:
 
         def copy(node: Node, fixed: int) -> int:
             size = val(node).numel()
-            size = size if isinstance(size, int) else MAX_COPIED_NUMEL
-            return fixed + size // _COPIED_PER_NANOSECOND
+            size = size if isinstance(size, int) else tuning.MAX_COPIED_NUMEL
+            return fixed + size // tuning.COPIED_PER_NANOSECOND
 
         place = prices(first).place
         saved = (count - 1) * (sum(price(x[0]) for x in heavy) + place * fills_cat)

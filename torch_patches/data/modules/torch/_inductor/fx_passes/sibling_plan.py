@@ -19,17 +19,10 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils._ordered_set import OrderedSet
 
-from .. import config
+from .. import config, small_op_tuning as tuning
 from ..pattern_matcher import get_mutation_region_id
-from .elide_copies import readers, sees_storage
-from .sibling_costs import (
-    Costs,
-    fits,
-    is_stored,
-    MAX_BATCH_NUMEL,
-    MAX_LANE_NUMEL,
-    MIN_LANES,
-)
+from .elide_copies import needs_own_storage, readers
+from .sibling_costs import Costs, fits, is_stored
 from .sibling_ops import (
     base_of,
     call_key,
@@ -74,10 +67,6 @@ class Plan(Run):
         return [lanes for lanes, kind in self.steps.items() if kind in kinds]
 
 
-def needs_own_storage(lane: Node) -> bool:
-    return any(map(sees_storage, readers(lane)))
-
-
 class Planner:
     """`cat` is the cat that joins the lanes; None if each goes its own way."""
 
@@ -95,7 +84,7 @@ class Planner:
         pending = [lanes]
         while pending:
             lanes = pending.pop()
-            if len(lanes) < (2 if cat else MIN_LANES):
+            if len(lanes) < (2 if cat else tuning.MIN_LANES):
                 yield from lanes
                 continue
             plan = Plan(lanes, dim)
@@ -237,18 +226,18 @@ class Planner:
         if not heavy:
             # Pointwise lanes fuse into one loop each, and a gather takes as many.
             return cat is not None and not gathered
-        if count < MIN_LANES:
+        if count < tuning.MIN_LANES:
             return False
         # A cat holds all results at once anyway.
         limits = [
-            MAX_BATCH_NUMEL // count,
+            tuning.MAX_BATCH_NUMEL // count,
             *([val(plan.lanes[0]).numel()] if cat else []),
         ]
         for lanes in plan.of_kind(Kind.GATHER, Kind.LISTED, Kind.OP, Kind.PIECES):
             if plan.steps[lanes] is Kind.LISTED and all(map(is_stored, lanes)):
                 continue
             size = val(lanes[0]).numel() if is_plain_tensor(lanes[0]) else 0
-            if not fits(size, MAX_LANE_NUMEL) or not fits(size, *limits):
+            if not fits(size, tuning.MAX_LANE_NUMEL) or not fits(size, *limits):
                 return False
         if config.aot_inductor.use_runtime_constant_folding:
             if any(base_of(n).op == "get_attr" for lanes in gathered for n in lanes):

@@ -1,17 +1,10 @@
 """The check behind unbind_stack_aten_pass."""
 
-import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from .elide_copies import can_alias
-
-
-def _is_laid_out_like(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return statically_known_true(sym_eq(a.shape, b.shape)) and all(
-        statically_known_true(size == 1) or statically_known_true(x == y)
-        for size, x, y in zip(a.shape, a.stride(), b.stride())
-    )
+from .split_cat_pieces import same_layout, val
 
 
 def restacks_whole_tensor(cat: Node, base: Node, dim: int) -> bool:
@@ -21,7 +14,8 @@ def restacks_whole_tensor(cat: Node, base: Node, dim: int) -> bool:
     ):
         return False
     # A batch fusion leaves some of its nodes without a value, and selects all of each.
-    values = cat.meta.get("val"), base.meta.get("val")
-    if all(value is not None for value in values) and not _is_laid_out_like(*values):
-        return False
+    a, b = val(cat), val(base)
+    if a is not None and b is not None:
+        if not (statically_known_true(sym_eq(a.shape, b.shape)) and same_layout(a, b)):
+            return False
     return can_alias(cat, cat, [base])

@@ -15,16 +15,17 @@ from typing import NamedTuple
 
 import torch
 from torch._dynamo.utils import counters
-from torch.fx import Graph, GraphModule, Node
+from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import (
     free_unbacked_symbols,
     statically_known_true,
 )
 
-from .. import config
+from .. import config, small_op_tuning as tuning
 from ..pattern_matcher import get_arg_value
 from ..virtualized import V
 from .elide_copies import readers, sees_storage
+from .lowering_patterns import has_lowering_pattern
 from .split_cat_pieces import (
     can_flatten,
     cat_args,
@@ -53,8 +54,6 @@ _STRIDE_AGNOSTIC = (
     aten.bmm.default,
     aten.mm.default,
 )
-# A lane this small is cheaper to copy once more than to give a loop of its own.
-MAX_COPIED_NUMEL = 1 << 12
 
 
 @dataclasses.dataclass
@@ -132,7 +131,9 @@ def adds_large_copy(run: Run, cat: Node) -> bool:
     is_whole = len(run.lanes) == len(get_arg_value(cat, 0, "tensors"))
     if run.dim is not None or (is_whole and is_contiguous(val(cat))):
         return False
-    return not statically_known_true(val(run.lanes[0]).numel() <= MAX_COPIED_NUMEL)
+    return not statically_known_true(
+        val(run.lanes[0]).numel() <= tuning.MAX_COPIED_NUMEL
+    )
 
 
 def _count(name: str, amount: int) -> None:
@@ -168,7 +169,8 @@ class CatSimplifier:
             users = (user.target for lane in part for user in lane.users)
             # Merging writes out the base, so a convolution would get a strided
             # view of it, and copy that more slowly than a fused kernel does.
-            is_slower = len(part) < 4 and aten.convolution.default in users
+            is_few = len(part) < tuning.MIN_PIECES_FOR_CONVOLUTION
+            is_slower = is_few and aten.convolution.default in users
             if len(part) == 1 or is_slower or adds_large_copy(Run(part, dim), cat):
                 yield from part
             else:
@@ -275,17 +277,8 @@ class CatSimplifier:
 
 
 def can_rewrite(graph: Graph) -> bool:
-    if config.fallback_by_default:
-        return False  # the new ops would run in ATen, which lacks some of them
-    # FakeTensorUpdater raises if a change reaches what a lowering pattern has made,
-    # here or in a subgraph, unless that only passes its input on.
-    modules = graph.owning_module.modules() if graph.owning_module else ()
-    graphs = [graph, *(m.graph for m in modules if isinstance(m, GraphModule))]
-    return not any(
-        hasattr(target, "_inductor_lowering_function")
-        and getattr(target, "_inductor_lowering_output_metadata_is_input", None) is None
-        for target in (node.target for each in graphs for node in each.nodes)
-    )
+    # As fallbacks the new ops would run in ATen, which lacks some of them.
+    return not (config.fallback_by_default or has_lowering_pattern(graph))
 
 
 def simplify_split_cat(graph: Graph) -> None:

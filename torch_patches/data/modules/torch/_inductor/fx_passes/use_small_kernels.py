@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.utils import counters, detect_fake_mode
-from torch.fx import Graph, GraphModule, map_arg, Node
+from torch.fx import Graph, map_arg, Node
 from torch.fx.experimental.symbolic_shapes import (
     free_unbacked_symbols,
     statically_known_true,
@@ -16,11 +16,12 @@ from torch.fx.experimental.symbolic_shapes import (
 )
 from torch.utils._pytree import tree_leaves
 
-from .. import config
+from .. import config, small_op_tuning as tuning
 from ..cpu_vec_isa import pick_vec_isa, VecAVX2, VecAVX512
 from ..pattern_matcher import get_arg_value
 from ..small_kernels import small_attention, small_cat, small_lookup, small_matmul
 from ..virtualized import V
+from .lowering_patterns import has_lowering_pattern
 
 
 aten = torch.ops.aten
@@ -29,37 +30,9 @@ MATMULS = (aten.addmm.default, aten.bmm.default, aten.mm.default)
 BAGS = (aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
 _ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
 
-# With a larger weight, arithmetic takes nearly all the time, and BLAS is as fast.
-_MAX_WEIGHT_NUMEL = 1 << 14
-_MAX_WEIGHT_NUMEL_FOR_32_ROWS = 1 << 16
-_MAX_LINEAR_NUMEL_FOR_3_ROWS = 1 << 18
-_MAX_SIDE = 1024  # of a weight; BLAS has better loops for a long, thin one
-# ATen runs a bmm of smaller matrices as one plain loop, with less set-up for each.
-_MIN_BMM_MULTIPLIES = 400
-# Beyond these, the loops take longer than the calls and views that they save.
-_MAX_BAG_NUMEL = 1 << 14
-_MAX_ATTENTION = 64  # queries, keys and the width of a head
-# Vectors run across the queries, so fewer than this only pay for a few keys.
-_MIN_QUERIES = 8
-_MAX_KEY_NUMEL_FOR_FEW_QUERIES = 1 << 14
-_MAX_CAT_ROWS = 128
-_MAX_CAT_INPUT_NUMEL = 1 << 12
-_MIN_CAT_INPUTS = 4
-
 
 def _val(node: Any) -> Any:
     return node.meta.get("val")
-
-
-def _has_lowering_pattern(graph: Graph) -> bool:
-    """FakeTensorUpdater raises if a change reaches one, here or in a subgraph."""
-    modules = graph.owning_module.modules() if graph.owning_module else ()
-    graphs = [graph, *(m.graph for m in modules if isinstance(m, GraphModule))]
-    return any(
-        hasattr(target, "_inductor_lowering_function")
-        and getattr(target, "_inductor_lowering_output_metadata_is_input", None) is None
-        for target in (node.target for each in graphs for node in each.nodes)
-    )
 
 
 def can_use_small_kernels(graph: Graph) -> bool:
@@ -69,7 +42,7 @@ def can_use_small_kernels(graph: Graph) -> bool:
     values = tree_leaves([V.real_inputs, *map(_val, graph.nodes)])
     return (
         all(value.is_cpu for value in values if isinstance(value, torch.Tensor))
-        and not _has_lowering_pattern(graph)
+        and not has_lowering_pattern(graph)
         and sys.platform == "linux"
         and config.cpu_backend == "cpp"
         and not config.aot_inductor.allow_stack_allocation
@@ -107,27 +80,30 @@ def is_small_matmul(node: Node) -> bool:
     left, right = map(_val, node.args[-2:])
     rows, (depth, columns) = left.shape[-2], right.shape[-2:]
     if left.ndim == 3 and not (
-        statically_known_true(rows * depth * columns >= _MIN_BMM_MULTIPLIES)
-        or statically_known_true(left.shape[0] <= 16)
+        statically_known_true(rows * depth * columns >= tuning.MIN_BMM_MULTIPLIES)
+        or statically_known_true(left.shape[0] <= tuning.MAX_BATCH_OF_SMALLER_BMMS)
     ):
         return False
     if left.ndim == 3 and not statically_known_true((rows > 1) & (columns > 1)):
         return False  # it is lowered to a sum, which fuses with its inputs
     if left.ndim == 3 and statically_known_true(
-        (rows <= 2) & (columns < 16) & (depth > 64) & (right.stride(-2) > 1)
+        (rows <= tuning.THIN_BMM_ROWS)
+        & (columns < tuning.THIN_BMM_COLUMNS)
+        & (depth > tuning.THIN_BMM_DEPTH)
+        & (right.stride(-2) > 1)
     ):
         return False  # two long sums, each step of which waits for the last
-    if not statically_known_true(depth <= _MAX_SIDE):
+    if not statically_known_true(depth <= tuning.MAX_WEIGHT_SIDE):
         return False
-    if not statically_known_true(columns <= _MAX_SIDE):
+    if not statically_known_true(columns <= tuning.MAX_WEIGHT_SIDE):
         return False
-    least, most = 1, _MAX_WEIGHT_NUMEL_FOR_32_ROWS
-    if not statically_known_true(rows <= 32):
+    least, most = 1, tuning.MAX_WEIGHT_NUMEL_FOR_SOME_ROWS
+    if not statically_known_true(rows <= tuning.SOME_ROWS):
         if not statically_known_true(left.stride(-1) == 1):
             return False  # each element would come from another cache line
-        least, most = 16, _MAX_WEIGHT_NUMEL  # fewer would not fill a vector
-    elif statically_known_true((rows <= 3) & (right.stride(-2) == 1)):
-        most = _MAX_LINEAR_NUMEL_FOR_3_ROWS
+        least, most = tuning.MIN_WEIGHT_NUMEL, tuning.MAX_WEIGHT_NUMEL
+    elif statically_known_true((rows <= tuning.FEW_ROWS) & (right.stride(-2) == 1)):
+        most = tuning.MAX_LINEAR_NUMEL_FOR_FEW_ROWS
     size = depth * columns
     return statically_known_true(size >= least) and statically_known_true(size <= most)
 
@@ -147,7 +123,7 @@ def lookup_args(node: Node) -> tuple[list[Node | None], tuple[bool, int, bool]] 
         if ends_in_offset and options[:2] != (False, -1):
             return None  # here ATen gives the last bag all indices that are left
         size = _val(operands[1]).numel() * _val(operands[0]).shape[-1]
-        if not statically_known_true(size <= _MAX_BAG_NUMEL):
+        if not statically_known_true(size <= tuning.MAX_BAG_NUMEL):
             return None
     else:
         return None
@@ -217,13 +193,14 @@ def _rewrite_attention(node: Node) -> bool:
         and statically_known_true(sym_eq(heads, key_heads))
         and statically_known_true(keys > 0)
         and (
-            statically_known_true(queries >= _MIN_QUERIES)
+            statically_known_true(queries >= tuning.MIN_QUERIES)
             or statically_known_true(
-                _val(key).numel() <= _MAX_KEY_NUMEL_FOR_FEW_QUERIES
+                _val(key).numel() <= tuning.MAX_KEY_NUMEL_FOR_FEW_QUERIES
             )
         )
         and all(
-            statically_known_true(n <= _MAX_ATTENTION) for n in (queries, keys, width)
+            statically_known_true(n <= tuning.MAX_ATTENTION)
+            for n in (queries, keys, width)
         )
     ):
         return False
@@ -256,9 +233,9 @@ def _rewrite_cat(cat: Node) -> bool:
         return False
     rows = math.prod(shape[:dim])
     if (
-        sum(map(_is_copied, inputs)) < max(_MIN_CAT_INPUTS, len(inputs) / 2)
-        or rows > _MAX_CAT_ROWS
-        or any(_val(x).numel() > _MAX_CAT_INPUT_NUMEL for x in inputs)
+        sum(map(_is_copied, inputs)) < max(tuning.MIN_CAT_INPUTS, len(inputs) / 2)
+        or rows > tuning.MAX_CAT_ROWS
+        or any(_val(x).numel() > tuning.MAX_CAT_INPUT_NUMEL for x in inputs)
     ):
         return False
     # Another reshape would be a copy of its own.

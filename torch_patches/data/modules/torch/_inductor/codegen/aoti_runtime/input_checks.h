@@ -1,12 +1,15 @@
-// Checks the inputs of one call of a compiled model. cpp_input_checks.py writes this
-// file into the wrapper, inside torch::aot_inductor, and the calls that use it.
+// Checks the inputs of one call of a compiled model. cpp_input_checks.py writes
+// this file into the wrapper, inside torch::aot_inductor, and the calls that
+// use it. So it can include nothing: <torch/csrc/inductor/aoti_include/cpu.h>,
+// or that of another device, comes before it.
 //
-// A failed check throws, and frees the inputs, which the call owns. An input with other
-// strides than the model was compiled for is replaced by a copy. If the model writes
-// to that copy, it is copied back when the call returns.
+// A failed check throws, and frees the inputs, which the call owns. An input
+// with other strides than the model was compiled for is replaced by a copy. If
+// the model writes to that copy, it is copied back when the call returns.
 namespace {
 
-// Only if the variable is set does the wrapper also assert the strides of its buffers.
+// Only if the variable is set does the wrapper also assert the strides of its
+// buffers.
 [[maybe_unused]] bool _check_aoti_runtime_check_inputs_env() {
   static const char* const setting = std::getenv("AOTI_RUNTIME_CHECK_INPUTS");
   return setting && setting[0] != '0';
@@ -86,14 +89,16 @@ class InputChecks {
     }
   }
 
-  AOTI_NOINLINE void give_strides(size_t index, Sizes strides, bool is_written) {
+  AOTI_NOINLINE void
+  give_strides(size_t index, Sizes strides, bool is_written) {
     const CheckedInput& input = inputs_[index];
     bool differs = false;
     for (size_t dim = 0; dim < strides.size(); dim++) {
       if (input.sizes[dim] == 0) {
         return;
       }
-      differs |= input.sizes[dim] != 1 && input.strides[dim] != strides.begin()[dim];
+      differs |=
+          input.sizes[dim] != 1 && input.strides[dim] != strides.begin()[dim];
     }
     if (differs) {
       replace_with_copy(index, strides, is_written);
@@ -113,7 +118,8 @@ class InputChecks {
     }
   }
 
-  // Python's % and //. Guards compute in double, which holds every size exactly.
+  // Python's % and //. Guards compute in double, which holds every size
+  // exactly.
   static double modulo(double a, double b) {
     expect(
         b != 0 && std::abs(a) <= 0x1p53,
@@ -157,13 +163,17 @@ class InputChecks {
 
   void replace_with_copy(size_t index, Sizes strides, bool is_written) {
     if (overlaps(inputs_[index].sizes, strides)) {
-      fail(index, "is too large for the strides that it shares with another input");
+      fail(
+          index,
+          "is too large for the strides that it shares with another input");
     }
     AtenTensorHandle& handle = handles_[index];
     int32_t dtype, device_type, device_index;
     AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch_get_dtype(handle, &dtype));
-    AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_type(handle, &device_type));
-    AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch_get_device_index(handle, &device_index));
+    AOTI_TORCH_ERROR_CODE_CHECK(
+        aoti_torch_get_device_type(handle, &device_type));
+    AOTI_TORCH_ERROR_CODE_CHECK(
+        aoti_torch_get_device_index(handle, &device_index));
     AtenTensorHandle made;
     AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch_empty_strided(
         strides.size(),

@@ -1,11 +1,16 @@
 // Joins float32 matrices with equally many rows, side by side.
-// Tensors: the result, with dense rows, then the inputs, with any strides.
+//
+// Tensors: the result, which has dense rows and aliases no other, then the
+// inputs, with any strides.
+//
 // Options: the number of inputs.
 #ifndef INDUCTOR_SMALL_CAT
 #define INDUCTOR_SMALL_CAT
 #include "common.h"
-extern "C" void
-inductor_small_cat(void* const* tensors, const SmallGeometry* geometries, const int64_t* args) {
+extern "C" void inductor_small_cat(
+    void* const* tensors,
+    const SmallGeometry* geometries,
+    const int64_t* args) {
   using namespace inductor_small;
   const Call call(tensors, geometries, args, 1);
   const auto out = call.lane<float>(0, 1, 0);

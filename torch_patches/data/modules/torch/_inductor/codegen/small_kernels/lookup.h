@@ -1,17 +1,22 @@
-// For each float32 table, an embedding or, with offsets, an embedding bag; side by side.
-// Tensors: the result, with dense rows, then lists of tables, int64 indices, int64 offsets
-// and per-sample weights, with any strides. It throws on an index or offset out of range.
-// Options: the lengths of the four lists, then mean, the padding index and the lanes.
+// For each float32 table, an embedding or, with offsets, an embedding bag; side
+// by side. It throws on an index or offset out of range.
+//
+// Tensors: the result, which has dense rows and aliases no other, then lists of
+// tables, int64 indices, int64 offsets and per-sample weights, with any
+// strides.
+//
+// Options: the lengths of the four lists, then mean, the padding index and the
+// lanes.
 #ifndef INDUCTOR_SMALL_LOOKUP
 #define INDUCTOR_SMALL_LOOKUP
 #include "common.h"
 namespace {
 namespace inductor_small {
-constexpr int64_t BAGS_PER_TASK = 64;
-
-INDUCTOR_APART static void lookup_tasks(int64_t begin, int64_t end, void* context) {
+INDUCTOR_APART static void
+lookup_tasks(int64_t begin, int64_t end, void* context) {
   auto& call = *(Call*)context;
-  const int64_t *counts = call.args, mean = counts[4], padding = counts[5], lanes = counts[6];
+  const int64_t *counts = call.args, mean = counts[4], padding = counts[5],
+                lanes = counts[6];
   const auto out = call.lane<float>(0, 1, 0);
   for (int64_t task = begin; task < end; task++) {
     const int64_t lane = task % lanes, first = task / lanes * BAGS_PER_TASK;
@@ -20,9 +25,11 @@ INDUCTOR_APART static void lookup_tasks(int64_t begin, int64_t end, void* contex
     const auto table = call.lane<float>(list, counts[0], lane);
     const auto indices = call.lane<int64_t>(list += counts[0], counts[1], lane);
     list += counts[1];
-    const auto offsets = counts[2] ? call.lane<int64_t>(list, counts[2], lane) : Matrix<int64_t>{};
-    const auto scales =
-        counts[3] ? call.lane<float>(list + counts[2], counts[3], lane) : Matrix<float>{};
+    const auto offsets = counts[2] ? call.lane<int64_t>(list, counts[2], lane)
+                                   : Matrix<int64_t>{};
+    const auto scales = counts[3]
+        ? call.lane<float>(list + counts[2], counts[3], lane)
+        : Matrix<float>{};
     if (counts[3] && scales.cols != indices.cols) {
       call.error = "per_sample_weights must be as long as the indices";
     }
@@ -41,9 +48,13 @@ INDUCTOR_APART static void lookup_tasks(int64_t begin, int64_t end, void* contex
         continue;
       }
       const int64_t start = *offsets.at(0, bag);
-      const int64_t stop = bag + 1 < offsets.cols ? *offsets.at(0, bag + 1) : indices.cols;
-      if (start < 0 || start > stop || stop > indices.cols || (bag == 0 && start != 0)) {
-        return void(call.error = "offsets must rise from 0 to at most the number of indices");
+      const int64_t stop =
+          bag + 1 < offsets.cols ? *offsets.at(0, bag + 1) : indices.cols;
+      if (start < 0 || start > stop || stop > indices.cols ||
+          (bag == 0 && start != 0)) {
+        return void(
+            call.error =
+                "offsets must rise from 0 to at most the number of indices");
       }
       for (int64_t col = 0; col < table.cols; col += W) {
         const int64_t count = std::min(W, table.cols - col);
@@ -63,7 +74,8 @@ INDUCTOR_APART static void lookup_tasks(int64_t begin, int64_t end, void* contex
             copy_strided(from, table.col_step, dense, 1, count);
             from = dense;
           }
-          sum = at::vec::fmadd(load(from, count), Vec(counts[3] ? *scales.at(0, i) : 1.f), sum);
+          sum = at::vec::fmadd(
+              load(from, count), Vec(counts[3] ? *scales.at(0, i) : 1.f), sum);
           taken++;
         }
         store(mean && taken ? sum / Vec(taken) : sum, to + col, count);
@@ -74,11 +86,19 @@ INDUCTOR_APART static void lookup_tasks(int64_t begin, int64_t end, void* contex
 } // namespace inductor_small
 } // namespace
 
-extern "C" void
-inductor_small_lookup(void* const* tensors, const SmallGeometry* geometries, const int64_t* args) {
+extern "C" void inductor_small_lookup(
+    void* const* tensors,
+    const SmallGeometry* geometries,
+    const int64_t* args) {
   using namespace inductor_small;
-  const int64_t lanes = args[6], tasks = lanes * ceil_div(geometries[0].sizes[2], BAGS_PER_TASK);
-  const int64_t elements = geometries[1 + args[0]].sizes[3] * geometries[0].sizes[3];
-  Call(tensors, geometries, args, 4).run(lookup_tasks, tasks, 1 + tasks * 32768 / (elements + 1));
+  const int64_t lanes = args[6],
+                tasks = lanes * ceil_div(geometries[0].sizes[2], BAGS_PER_TASK);
+  const int64_t elements =
+      geometries[1 + args[0]].sizes[3] * geometries[0].sizes[3];
+  Call(tensors, geometries, args, 4)
+      .run(
+          lookup_tasks,
+          tasks,
+          1 + tasks * LOOKUP_WORK_PER_THREAD / (elements + 1));
 }
 #endif
