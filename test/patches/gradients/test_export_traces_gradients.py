@@ -96,6 +96,39 @@ class TestExportTracesGradients(TestCase):
 
         self.assertMatches(exported(model := Model(function)), model)
 
+    def test_first_attempt_leaves_no_mode_on(self):
+        def masked(v):
+            y = v.exp().clone()
+            y[0] = 0
+            return y.sum()
+
+        def in_autocast(_, x):
+            with torch.autocast("cpu"):
+                return torch.func.grad(masked)(x)
+
+        def in_branch(_, x):
+            slope = torch.func.grad(lambda v: v.exp().sum())
+            return torch.cond(x.sum() > 0, lambda v: slope(v), torch.tanh, (x,))
+
+        for model in map(Model, (in_autocast, in_branch)):
+            for strict in (False, True):
+                self.assertMatches(export(model, (-X,), strict=strict), model)
+                self.assertFalse(torch.is_autocast_enabled("cpu"))
+                self.assertFalse(torch._C._are_functorch_transforms_active())
+                self.assertTrue(torch._C._autograd._saved_tensors_hooks_is_enabled())
+
+    def test_error_after_a_gradient_is_not_swallowed(self):
+        errors = [ValueError("only once")]
+
+        def function(model, x):
+            result = forces(model, x)
+            if errors:
+                raise errors.pop()
+            return result
+
+        with self.assertRaisesRegex(ValueError, "only once"):
+            exported(Model(function))
+
     def test_gradient_that_is_visible_above_autograd_keeps_its_graph(self):
         def function(model, x):
             x = x.detach().requires_grad_()

@@ -11,16 +11,16 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TYPE_CHECKING, TypeVar
 
 import torch
 import torch.utils._pytree as pytree
 from torch._C._functorch import (
-    get_dynamic_layer_stack_depth,
+    _grad_increment_nesting,
     get_interpreter_stack,
     is_gradtrackingtensor,
-    pop_dynamic_layer_stack_and_undo_to_depth,
     TransformType,
 )
 from torch._subclasses.fake_tensor import is_fake
@@ -40,38 +40,46 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 
-__all__ = ["check_visible_above_autograd", "make_fx", "with_gradients"]
+__all__ = [
+    "check_transform_is_visible",
+    "check_visible_above_autograd",
+    "make_fx",
+    "with_gradients",
+]
 
 _T = TypeVar("_T")
+
+
+class _StartAgain(BaseException):
+    """The trace above autograd is of no use. Not an error that forward should catch."""
 
 
 @dataclasses.dataclass
 class _Export:
     below_autograd: bool = False
+    lost_a_tensor: bool = False
 
 
 _current: ContextVar[_Export | None] = ContextVar("export", default=None)
+
+
+def _enters_transform(module: torch.nn.Module) -> bool:
+    """Whether it holds a graph of ``torch.func.grad``, which no ``finally`` would leave."""
+    graphs = (m.graph for m in module.modules() if isinstance(m, torch.fx.GraphModule))
+    return any(n.target is _grad_increment_nesting for g in graphs for n in g.nodes)
 
 
 def with_gradients(export: Callable[..., _T]) -> Callable[..., _T]:
     """Makes ``export`` start again if its trace turns out to need autograd's view."""
 
     def run(**kwargs: Any) -> _T:
-        state = _Export()
-        token = _current.set(state)
+        token = _current.set(state := _Export())
         try:
             # A backward on a device's own thread would not see the state.
             with torch.autograd.set_multithreading_enabled(False):
-                transforms = get_dynamic_layer_stack_depth()
-                try:
-                    result = export(**kwargs)
-                    if not state.below_autograd:
-                        return result
-                except Exception:
-                    if not state.below_autograd:
-                        raise
-                    # Dynamo's graph enters a transform with no ``finally`` to leave it.
-                    pop_dynamic_layer_stack_and_undo_to_depth(transforms)
+                if not _enters_transform(kwargs["mod"]):
+                    with suppress(_StartAgain):
+                        return export(**kwargs)
                 # The markers of such a call would cut the gradient that passes them.
                 if paths := kwargs["preserve_module_call_signature"]:
                     raise RuntimeError(
@@ -80,6 +88,7 @@ def with_gradients(export: Callable[..., _T]) -> Callable[..., _T]:
                         "tensors from inside the modules. Export without "
                         "preserve_module_call_signature."
                     )
+                state.below_autograd = True
                 return export(**kwargs)
         finally:
             _current.reset(token)
@@ -87,10 +96,19 @@ def with_gradients(export: Callable[..., _T]) -> Callable[..., _T]:
     return run
 
 
+def check_transform_is_visible() -> None:
+    """Ends a trace above autograd, where the backward of ``torch.func.grad`` may fail."""
+    if (state := _current.get()) is not None and not state.below_autograd:
+        state.lost_a_tensor = True
+        raise _StartAgain
+
+
 def check_visible_above_autograd(tracer: Any, args: Any, kwargs: Any) -> None:
     """Notes a call that only a trace below autograd can record."""
     if (state := _current.get()) is None or state.below_autograd:
         return
+    if TransformType.Grad in [layer.key() for layer in get_interpreter_stack() or ()]:
+        check_transform_is_visible()
     in_backward = torch._C._current_graph_task_id() != -1
 
     def is_lost(x: object) -> bool:
@@ -101,15 +119,23 @@ def check_visible_above_autograd(tracer: Any, args: Any, kwargs: Any) -> None:
             and not has_proxy_slot(x, tracer)
         )
 
-    transforms = [layer.key() for layer in get_interpreter_stack() or ()]
-    if TransformType.Grad in transforms or pytree.tree_any(is_lost, (args, kwargs)):
-        state.below_autograd = True
+    # The trace goes on: Dynamo's graph, stopped midway, would not leave an autocast.
+    state.lost_a_tensor |= pytree.tree_any(is_lost, (args, kwargs))
 
 
 def make_fx(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """The usual ``make_fx``, but below autograd if export has started again."""
-    if (state := _current.get()) is None or not state.below_autograd:
+    if (state := _current.get()) is None:
         return proxy_tensor.make_fx(function, *args, **options)
+
+    def above_autograd(*inputs: Any) -> Any:
+        graph = proxy_tensor.make_fx(function, *args, **options)(*inputs)
+        if state.lost_a_tensor:
+            raise _StartAgain
+        return graph
+
+    if not state.below_autograd:
+        return above_autograd
 
     @functools.wraps(function)
     def in_mode(*inputs: Any) -> Any:
