@@ -230,6 +230,16 @@ class TestExportKeepsStateAssignments(TestCase):
         module = self.export(make(stash)).module()
         self.assertEqual(three_calls(module)[0], three_calls(make(stash))[0])
 
+    def test_alias_of_running_statistics(self):
+        def step(m, x):
+            m.norm(x)
+            seen, m.a = m.a * 1, m.norm.running_mean
+            return seen
+
+        model = Stateful(step)
+        model.norm, model.a = torch.nn.BatchNorm1d(2), torch.zeros(2)
+        self.assertRefused(model, "assignment to a: it makes two names share")
+
     def test_unread_buffer_that_cannot_take_a_write(self):
         def step(m, x):
             m.a, m.b = x * 2, x * 3

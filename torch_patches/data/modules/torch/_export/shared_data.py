@@ -10,7 +10,8 @@ from typing import Any
 import torch
 import torch.utils._pytree as pytree
 from torch import Tensor
-from torch._subclasses._tensor_writes import storage_of, written_tensors
+from torch._subclasses._tensor_writes import written_nodes
+from torch._subclasses._written_memory import storage_of
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import get_proxy_slot
 
@@ -38,20 +39,6 @@ def _storage(node: Node) -> torch.UntypedStorage | None:
     return next(map(storage_of, tensors), None)
 
 
-def _written(node: Node) -> list[Node]:
-    args, kwargs = torch.fx.map_arg((node.args, node.kwargs), _value)
-    if torch.Tag.inplace_view in getattr(node.target, "tags", ()):
-        return []
-    written = set(map(id, written_tensors(node.target, args, kwargs)))
-    return [
-        operand for operand in node.all_input_nodes if id(_value(operand)) in written
-    ]
-
-
-def _value(node: Node) -> object:
-    return node.meta.get("val")
-
-
 def refuse_writes_to_shared_data(gm: GraphModule) -> None:
     if not any(_EAGER_STORAGE in node.meta for node in gm.graph.nodes):
         return
@@ -68,7 +55,7 @@ def refuse_writes_to_shared_data(gm: GraphModule) -> None:
         is_own = node.meta.pop(_EAGER_STORAGE, None) is not None or not sources
         owners[node] = node if is_own or storage is None else owners[sources[0]]
         copies.setdefault(storage, set()).add(owners[node])
-        for operand in _written(node):
+        for operand in written_nodes(node, values_only=True):
             if storages[operand] is not None:
                 others = copies[storages[operand]] - {owners[operand]}
                 # Inputs that share memory do so in the graph too.

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 import torch.utils._pytree as pytree
-from torch._library.utils import zip_schema
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.fx.node import map_arg, Node
 
@@ -49,14 +48,6 @@ def layout(t: Any) -> tuple[Any, ...]:
     if not torch.is_tensor(t) or t.layout != torch.strided or t.is_nested:
         return (id(t),)
     return *storages(t), t.dtype, t.is_conj(), t.storage_offset(), *t.shape, *t.stride()
-
-
-def written_by(node: Node) -> list[Node]:
-    if not isinstance(node.target, torch._ops.OpOverload):
-        return []
-    pairs = zip_schema(node.target._schema, node.args, node.kwargs)
-    written = [v for a, v in pairs if a.alias_info and a.alias_info.is_write]
-    return [value for value in pytree.tree_leaves(written) if isinstance(value, Node)]
 
 
 def state_tables(root: torch.nn.Module) -> Iterator[tuple[str, dict[str, Any]]]:

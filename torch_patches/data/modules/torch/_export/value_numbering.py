@@ -6,7 +6,8 @@ from itertools import dropwhile, zip_longest
 from typing import Any, NamedTuple
 
 import torch
-from torch._export.state_assignments import CASTS, layout, op_name, storages, written_by
+from torch._export.state_assignments import CASTS, layout, op_name, storages
+from torch._subclasses._tensor_writes import written_nodes
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.fx.node import map_arg
@@ -142,7 +143,7 @@ class Run:
         if node.target is operator.getitem and not isinstance(cells[inputs[0]], Cell):
             return cells[inputs[0]][node.args[1]]
         values = {n: cells[n].read() for n in inputs if not _is_known(n)}
-        for index, n in enumerate(written_by(node)):
+        for index, n in enumerate(written_nodes(node)):
             v = self._compute(node, values)
             is_result = torch.is_tensor(val) and storages(n) == storages(node)
             other = self.value((v, index), n.meta["val"], v.call)

@@ -4,20 +4,13 @@ Such a value only holds for those sizes. They stay dynamic until the value is
 read, and are specialized then.
 """
 
-from __future__ import annotations
-
-from typing import Any, TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torch.utils._pytree as pytree
-
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
-
-    from torch import Tensor, UntypedStorage
-    from torch._ops import OpOverload
+from torch._ops import OpOverload
+from torch._subclasses._known_values import ConstantOrigins
 
 
 __all__ = ["SizeConstants", "may_specialize"]
@@ -43,39 +36,21 @@ def may_specialize(number: Any) -> bool:
     return True
 
 
-def _reveals_values(func: OpOverload) -> bool:
+def _reveals_values(func: OpOverload, out: object) -> bool:
     return (
         func.namespace not in ("aten", "prims")
         or torch.Tag.data_dependent_output in func.tags
         or torch.Tag.dynamic_output_shape in func.tags
+        or not (out is None or pytree.tree_all(torch.is_tensor, out))
     )
 
 
-class SizeConstants:
-    def __init__(self) -> None:
-        self._on_read: WeakKeyDictionary[UntypedStorage, set[Callable[[], None]]] = (
-            WeakKeyDictionary()
-        )
-
-    def add(self, constant: Tensor, on_read: Iterable[Callable[[], None]]) -> None:
-        """``on_read`` specializes the sizes that ``constant`` was computed from."""
-        if constant.layout == torch.strided:
-            self._on_read.setdefault(constant.untyped_storage(), set()).update(on_read)
+class SizeConstants(ConstantOrigins[Callable[[], None]]):
+    """An origin is the function that specializes a size."""
 
     def note_fold(
         self, func: OpOverload, values: Sequence[object], out: object
     ) -> None:
-        if not self._on_read:
-            return
-        arguments = [value for value in values if isinstance(value, torch.Tensor)]
-        storages = [t.untyped_storage() for t in arguments if t.layout == torch.strided]
-        on_read = [f for storage in storages for f in self._on_read.get(storage, ())]
-        if not on_read:
-            return
-        results = pytree.tree_leaves(arguments if out is None else out)
-        if _reveals_values(func) or not all(map(torch.is_tensor, results)):
-            for specialize in on_read:
+        if (sizes := self.follow(values, out)) and _reveals_values(func, out):
+            for specialize in sizes:
                 specialize()
-        else:
-            for result in results:
-                self.add(result, on_read)

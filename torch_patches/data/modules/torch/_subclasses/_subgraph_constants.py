@@ -11,11 +11,11 @@ import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeVar
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakSet
 
 import torch
-import torch.utils._pytree as pytree
-from torch._subclasses._tensor_writes import storage_of
+from torch._subclasses._known_values import ConstantOrigins, has_known_value
+from torch._subclasses._written_memory import storage_of
 
 
 if TYPE_CHECKING:
@@ -38,10 +38,8 @@ class _Scope:
     own: WeakSet[UntypedStorage] = field(default_factory=WeakSet)
     # Those of the constants from outside that a Python value came from
     read: WeakSet[UntypedStorage] = field(default_factory=WeakSet)
-    # For the real storage of a folded constant, the fake ones that it came from
-    sources: WeakKeyDictionary[UntypedStorage, set[UntypedStorage]] = field(
-        default_factory=WeakKeyDictionary
-    )
+    # For a real constant, the fake storages from outside that it came from
+    origins: ConstantOrigins[UntypedStorage] = field(default_factory=ConstantOrigins)
 
 
 class _Scopes(threading.local):
@@ -69,14 +67,12 @@ class _Scopes(threading.local):
         for loop in self._stack:
             if not loop.repeats:
                 continue
-            sources = {s for s in map(storage_of, fakes) if s not in loop.own}
             for fake in fakes:
-                sources |= loop.sources.get(storage_of(fake.constant), set())
+                if (storage := storage_of(fake)) not in loop.own:
+                    loop.origins.add(fake.constant, [storage])
+            origins = loop.origins.follow([fake.constant for fake in fakes], out)
             if torch.Tag.data_dependent_output in func.tags:
-                loop.read |= sources
-            for result in pytree.tree_leaves(out):
-                if isinstance(result, torch.Tensor) and torch._C._has_storage(result):
-                    loop.sources[storage_of(result)] = sources
+                loop.read |= origins
 
     def may_fold_write(self, tensor: Tensor) -> bool:
         if not self._stack:
@@ -98,10 +94,8 @@ def without_known_value(value: _T) -> _T:
     """``value``, or if it is a fake tensor whose data is known, one whose data is not."""
     from torch._subclasses.fake_tensor import FakeTensor  # it imports this module
 
-    known = ("constant", "item_memo", "nonzero_memo", "unique_memo")
-    if not isinstance(value, FakeTensor):  # Python only; noqa: ISINSTANCE_FAKE_TENSOR
-        return value
-    if all(getattr(value, name) is None for name in known):
+    is_fake = isinstance(value, FakeTensor)  # Python only; noqa: ISINSTANCE_FAKE_TENSOR
+    if not (is_fake and has_known_value(value)):
         return value
     fresh = value.clone()
     fresh.constant = None

@@ -61,9 +61,7 @@ class UnfoldedWrites:
     def run(self, mode: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         self._is_running = True
         try:
-            written = written_tensors(func, args, kwargs)
-            if torch.Tag.inplace_view in func.tags:
-                written = []
+            written = written_tensors(func, args, kwargs, values_only=True)
             unfolds = [u for tensor in written for u in self._unfolds.get(tensor, ())]
             with mode:
                 before = [unfold.base.clone() for unfold in unfolds]

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 import torch.utils._pytree as pytree
+from torch._subclasses._tensor_writes import written_nodes
 from torch.fx import GraphModule, Node
 
 
@@ -13,11 +14,7 @@ __all__ = ["written_state"]
 
 def _written_operands(gm: GraphModule, node: Node) -> list[Any]:
     if isinstance(node.target, torch._ops.OpOverload):
-        schema = node.target._schema
-        info = torch._C._SchemaInfo(schema)  # It knows of batch_norm's writes too.
-        names = [argument.name for argument in schema.arguments]
-        given = dict(zip(names, node.args)) | node.kwargs
-        return [value for name, value in given.items() if info.is_mutable(name)]
+        return written_nodes(node)
     operands = pytree.tree_leaves(node.args)
     for operand in node.all_input_nodes:
         name = operand.target if operand.op == "get_attr" else ""
@@ -36,7 +33,7 @@ def _is_alias(node: Node) -> bool:
 def _written_inputs(gm: GraphModule) -> set[str]:
     names = set()
     for node in gm.graph.nodes:
-        for written in pytree.tree_leaves(_written_operands(gm, node)):
+        for written in _written_operands(gm, node):
             while isinstance(written, Node) and _is_alias(written):
                 written = written.args[0]
             if isinstance(written, Node) and written.op == "placeholder":

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch._C._dynamo.guards import compute_overlapping_tensors
 from torch._export import state_assignments as state
-from torch._export.state_assignments import assign, layout, storages, written_by
+from torch._export.state_assignments import assign, layout, storages
 from torch._functorch._aot_autograd.input_output_analysis import _graph_output_names
+from torch._subclasses._tensor_writes import written_nodes
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.graph_module import _get_attr
@@ -53,7 +54,7 @@ def _select(graph: Graph, calls: list[Node], found: state.Findings) -> list[_Wri
         for i in (compute_overlapping_tensors(group, False) if group[1:] else ())
         for key in (*storages(group[i]), layout(group[i]))
     )
-    written = storages([written_by(node) for node in graph.nodes])
+    written = storages([written_nodes(node) for node in graph.nodes])
     inputs = storages([n for n in graph.nodes if n.op in ("placeholder", "get_attr")])
     writes_inputs = not inputs.isdisjoint(written)
     takers = Counter([*inputs, *(m for call in calls for m in storages(call.args[2]))])
@@ -96,7 +97,7 @@ def _places(graph: Graph, writes: list[_Write]) -> dict[Node, list[_Write]]:
         paths = (write.name[:i] for i, c in enumerate(write.name) if c == ".")
         owned[next((ends[p] for p in paths if p in ends), output)].append(write)
     last_read = {m: at[n] for n in at for m in storages(n.all_input_nodes)}
-    last_write = {m: at[n] for n in at for m in storages(written_by(n))}
+    last_write = {m: at[n] for n in at for m in storages(written_nodes(n))}
     taken = Counter(m for write in writes for m in storages(write.new))
     for end, own in owned.items():
         olds = storages([write.old for write in own])

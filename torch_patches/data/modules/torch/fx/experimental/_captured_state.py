@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch._guards import active_fake_mode
 from torch._ops import OpOverload
-from torch._subclasses._tensor_writes import WrittenMemory
+from torch._subclasses._written_memory import WrittenMemory
 from torch._subclasses.fake_tensor import is_fake
 from torch.fx import Node, Tracer
 from torch.utils._python_dispatch import _disable_current_modes
@@ -39,8 +39,6 @@ class CapturedState:
     def note_writes(
         self, func: OpOverload, args: Sequence[object], written: Sequence[Tensor]
     ) -> None:
-        if torch.Tag.inplace_view in func.tags:
-            return
         # Setting a flag ends an initialization, which is often right to repeat.
         if func._schema.name not in _OVERWRITES or any(map(self._varies, args[1:])):
             self._written.add(written)

@@ -11,7 +11,8 @@ from weakref import WeakKeyDictionary
 import torch
 import torch.utils._pytree as pytree
 from torch import Tensor
-from torch._subclasses._tensor_writes import storage_of, written_tensors
+from torch._subclasses._tensor_writes import written_tensors
+from torch._subclasses._written_memory import storage_of
 from torch.fx import GraphModule, Node
 from torch.utils._python_dispatch import _disable_current_modes
 

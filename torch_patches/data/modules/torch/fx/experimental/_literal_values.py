@@ -13,7 +13,8 @@ import torch
 import torch.utils._pytree as pytree
 from torch import Tensor
 from torch._ops import HigherOrderOperator, OpOverload
-from torch._subclasses.fake_tensor import FakeTensor, get_schema_info
+from torch._subclasses._tensor_writes import written_arguments, written_nodes
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import map_arg, Node
 from torch.utils._python_dispatch import _disable_current_modes, TorchDispatchMode
 
@@ -82,18 +83,11 @@ def _is_new_method(node: Node) -> bool:
     return node.op == "call_method" and node.target in _NEW_METHODS
 
 
-def _written_by(op: OpOverload, call: Node) -> list[Any]:
-    names = [a.name for a in op._schema.arguments if not a.kwarg_only]
-    given = dict(zip(names, call.args)) | (call.kwargs if op is call.target else {})
-    is_mutable = get_schema_info(op).is_mutable
-    return [value for name, value in given.items() if is_mutable(name)]
-
-
 def _maybe_written(call: Node) -> list[Any]:
     """The arguments that a call is not known to leave alone."""
     target = call.target
     if isinstance(target, OpOverload):
-        return _written_by(target, call)
+        return written_nodes(call)
     # Dynamo's calls have no schema, but most bind the ATen operator of their name
     name = target if call.op == "call_method" else getattr(target, "__name__", "")
     if target is getattr(operator, name, None):
@@ -102,7 +96,7 @@ def _maybe_written(call: Node) -> list[Any]:
     if (is_binding or call.op == "call_method") and hasattr(aten, name):
         packet = getattr(aten, name)
         ops = [getattr(packet, overload) for overload in packet.overloads()]
-        return [call.kwargs, *(_written_by(op, call) for op in ops)]
+        return [call.kwargs, *(written_arguments(op, call.args, {}) for op in ops)]
     return call.all_input_nodes
 
 

@@ -1,4 +1,4 @@
-"""Copies of a program's tensors that mean what the originals mean."""
+"""Clones a program's state, and keeps the views in it views."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import torch
 
 
-__all__ = ["StateCopier"]
+__all__ = ["StateCloner"]
 
 
 def _is_plain(value: torch.Tensor) -> bool:
@@ -42,7 +42,7 @@ def _overlapping(views: list[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
     yield group
 
 
-class StateCopier:
+class StateCloner:
     """Like ``clone()``, but views that overlap still do, and lazy views stay lazy.
 
     A write through one view must show in the others, and a decomposed graph is
@@ -69,10 +69,10 @@ class StateCopier:
                     start -= start % max(t.itemsize for t in group)
                     self._ranges |= {id(t): (storage, start, stop) for t in group}
 
-    def copy(self, tensor: torch.Tensor) -> torch.Tensor:
+    def clone(self, tensor: torch.Tensor) -> torch.Tensor:
         if (shared := self._ranges.get(id(tensor))) is None:
             if tensor.is_conj():
-                return self.copy(tensor.conj()).conj()
+                return self.clone(tensor.conj()).conj()
             if tensor.is_neg():
                 return torch._neg_view(torch._neg_view(tensor).clone())
             return tensor.clone()
