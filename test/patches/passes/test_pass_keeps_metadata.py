@@ -52,6 +52,18 @@ class TestPassKeepsMetadata(TestCase):
         changed = find(ep._transform_do_not_use(InDouble()), aten.exp.default).meta
         self.assertEqual(changed["tensor_meta"].dtype, torch.float64)
 
+    def test_callback_sees_the_new_tensor_meta(self):
+        class Record(InDouble):
+            def output(self, results, meta):
+                seen.append(results[0].node.meta["tensor_meta"].dtype)
+                return super().output(results, meta)
+
+        ep, seen = export(Variadic(torch.exp), (torch.ones(4),)), []
+        meta = find(ep, aten.exp.default).meta
+        meta["tensor_meta"] = _extract_tensor_metadata(meta["val"])
+        Record()(ep.graph_module)
+        self.assertEqual(seen, [torch.float64])
+
     def test_strides_of_a_constant(self):
         module = Variadic(lambda x: x * module.column)
         module.column = torch.ones(4, 3)[:, 1]

@@ -5,6 +5,7 @@ from typing import Any
 import sympy
 
 import torch
+from torch.export.exported_program import _get_shape_env
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import (
     free_unbacked_symbols,
@@ -47,7 +48,7 @@ def inherit_metadata(node: Node, meta: dict[str, Any]) -> None:
         node.meta[key] = value
 
 
-def refresh_derived_metadata(node: Node, shape_env: Any) -> None:
+def derive_metadata(node: Node, shape_env: Any) -> None:
     meta, value = node.meta, node.meta.get("val")
     if bindings := meta.pop("unbacked_bindings", None):
         meta["unbacked_bindings"] = resolve_unbacked_bindings(shape_env, bindings)
@@ -71,13 +72,13 @@ def _symbols_in_use(graph_module: GraphModule) -> set[sympy.Symbol]:
     return symbols
 
 
-def constraints_after_pass(
-    graph_module: GraphModule, before: dict[Any, Any], in_shape_env: dict[Any, Any]
-) -> dict[Any, Any]:
-    """The range constraints of a program, without the symbols a pass left behind."""
-    in_use = _symbols_in_use(graph_module) | before.keys()
-    return {
-        # Export also lists the unbacked symbols that an assertion has fixed.
-        **{s: bounds for s, bounds in before.items() if free_unbacked_symbols(s)},
-        **{s: bounds for s, bounds in in_shape_env.items() if s in in_use},
-    }
+def constraints_after_pass(gm: GraphModule, before: dict[Any, Any]) -> dict[Any, Any]:
+    """The range constraints that a program had, and those of the sizes it gained."""
+    if (shape_env := _get_shape_env(gm)) is None:
+        return {}
+    replaced = shape_env.replacements
+    # Export also lists the unbacked symbols that an assertion has fixed.
+    kept = (s for s in before if s not in replaced or free_unbacked_symbols(s))
+    gained = _symbols_in_use(gm).difference(before, replaced)
+    ranges = {s: bounds for s, bounds in shape_env.var_to_range.items() if s in gained}
+    return {s: before[s] for s in kept} | ranges
