@@ -7,6 +7,7 @@ FUZZ_EXAMPLES set, it is checked at every stage, strict and not.
 
 import copy
 import itertools
+import re
 
 from helpers import Variadic
 from pass_contract import at_stage, check_contract, LONG_RUN, run, STAGES
@@ -179,29 +180,60 @@ HOP_DB = {
 }
 
 
+FUNCTION_AS_INPUT = "<class 'function'>"
+
+# The programs that some release cannot take through a step, on stock too, and the
+# error. "exported" covers exporting and running in either mode.
+KNOWN_ERRORS = {
+    "checkpoint": {"strict": "_checkpoint_context_fn"},
+    "flex_attention": {"loaded": "Failed serializing node flex_attention"},
+    "flex_attention_backward_explicit_buffers": {"exported": FUNCTION_AS_INPUT},
+    "flex_attention_backward_simple": {"exported": FUNCTION_AS_INPUT},
+    "flex_attention_simple": {"exported": FUNCTION_AS_INPUT},
+    "inline_asm_elementwise_simple": {"exported": "only supports CUDA tensors"},
+    "invoke_quant_simple": {"exported": "invoke_quant is missing val field"},
+    "jvp": {"exported": "Expected FakeTensor, got"},
+    "local_map_hop_simple": {
+        "exported": "call_local_map .* is not an allowed operator",
+        "strict": "Unexpected type in sourceless builder",
+    },
+    "register_hook_simple": {"strict": "unsupported HigherOrderOperator"},
+    "switch_simple": {"loaded": "Failed serializing node switch"},
+    "transposed_in_place": {
+        "decomposed": "num_mutated_inp_runtime_indices",
+        "strict": "Getting an inplace view",
+    },
+}
+
+
+def is_known(error, key, stage, strict):
+    steps = {"exported", *stage.split("_and_"), *["strict"] * strict}
+    known = KNOWN_ERRORS.get(key, {})
+    return any(re.search(known[step], str(error)) for step in steps & known.keys())
+
+
 @instantiate_parametrized_tests
 class TestPassContract(TestCase):
-    def exported(self, stage, strict, module, args, kwargs=None, shapes=None):
-        """The program at that stage, or as first exported if torch cannot get there."""
-        fallback = [] if LONG_RUN else [("exported", False)]
-        for step, is_strict in [(stage, strict), *fallback]:
-            try:
-                ep = export(
-                    module, args, kwargs, dynamic_shapes=shapes, strict=is_strict
-                )
-                ep = at_stage(ep, step)
-                run(ep.module(), args, kwargs or {})
-                return ep
-            except Exception as error:
-                reason = f"{error!r:.100}"
-        self.skipTest(f"this torch cannot export and run the program: {reason}")
+    def exported(self, key, stage, strict, module, args, kwargs=None, shapes=None):
+        """The program at that stage or, after a known error, as first exported."""
+        try:
+            ep = export(module, args, kwargs, dynamic_shapes=shapes, strict=strict)
+            ep = at_stage(ep, stage)
+            run(ep.module(), args, kwargs or {})
+            return ep
+        except Exception as error:
+            if not is_known(error, key, stage, strict):
+                raise
+            if LONG_RUN or (stage, strict) == ("exported", False):
+                self.skipTest(f"this torch cannot take the program: {error!r:.100}")
+        return self.exported(key, "exported", False, module, args, kwargs, shapes)
 
     @variants_of(EXPORT_DB)
     def test_export_db(self, key, stage, strict):
         case = EXPORT_DB[key]
         model, args = copy.deepcopy((case.model, case.example_args))
         kwargs = case.example_kwargs
-        ep = self.exported(stage, strict, model, args, kwargs, case.dynamic_shapes)
+        ep = self.exported(key, stage, strict, model, args, kwargs, case.dynamic_shapes)
         check_contract(ep, args, kwargs)
 
     @variants_of(HOP_DB)
@@ -210,13 +242,13 @@ class TestPassContract(TestCase):
         sample = next(iter(op.sample_inputs("cpu", torch.float32)))
         first = sample.input if isinstance(sample.input, tuple) else (sample.input,)
         args = (*first, *sample.args)
-        check_contract(self.exported(stage, strict, Variadic(op.op), args), args)
+        check_contract(self.exported(key, stage, strict, Variadic(op.op), args), args)
 
     @variants_of(SUBGRAPHS)
     def test_subgraphs(self, key, stage, strict):
         args = (torch.randn(4, 4),)
         module = Variadic(SUBGRAPHS[key])
-        check_contract(self.exported(stage, strict, module, args), args)
+        check_contract(self.exported(key, stage, strict, module, args), args)
 
     @variants_of(ARCHITECTURES)
     def test_architecture(self, key, stage, strict):

@@ -1,6 +1,7 @@
 # Owner(s): ["oncall: export"]
 """The contract of passes over generated programs. FUZZ_EXAMPLES sets how many."""
 
+from helpers import save_and_load
 from hypothesis import (
     event,
     given,
@@ -10,7 +11,7 @@ from hypothesis import (
     settings,
     strategies as st,
 )
-from pass_contract import at_stage, check_contract, LONG_RUN, reloaded, run, STAGES
+from pass_contract import at_stage, check_contract, LONG_RUN, run, STAGES
 
 import torch
 from torch._higher_order_ops.map import map as map_rows
@@ -152,7 +153,10 @@ class TestPassContractFuzz(TestCase):
         rewritten = check_contract(ep, (x,))
         want = run(Program(steps, True), (x,), {})[0]
         self.assertEqual(
-            run(reloaded(rewritten).module(), (x,), {})[0], want, atol=1e-4, rtol=1e-4
+            run(save_and_load(rewritten).module(), (x,), {})[0],
+            want,
+            atol=1e-4,
+            rtol=1e-4,
         )
 
     @seeded(8)
