@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Run the test suite on each supported release of torch. It needs uv.
+"""Run the test suite, slow tests included, on each supported release of torch. It needs uv.
 
 Other arguments go to pytest. Exits with 1 if the tests fail on any release.
 """
@@ -30,7 +30,8 @@ def passes(folder: Path, arguments: list[str]) -> bool:
         "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
     }
     variables.pop("PYTHONDONTWRITEBYTECODE", None)
-    command = [str(folder / "bin" / "python"), "-m", "pytest", "-n", "2", *arguments]
+    pytest = [str(folder / "bin" / "python"), "-m", "pytest", "-n", "2"]
+    command = [*pytest, "-m", "not network and not downstream", *arguments]
     return subprocess.run(command, cwd=REPOSITORY, env=variables).returncode == 0
 
 

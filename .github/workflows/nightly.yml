@@ -32,7 +32,7 @@ jobs:
       # A conflict in one patch should not hide what the others do.
       - name: Tests
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}
-        run: pytest -n 4
+        run: pytest -n 4 -m "not network and not downstream"
       - name: Proof
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: python tools/prove.py --jobs 4 --format markdown | tee -a "$GITHUB_STEP_SUMMARY"

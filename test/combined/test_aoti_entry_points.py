@@ -12,12 +12,17 @@ import tempfile
 import zipfile
 from ctypes import byref, c_char_p, c_size_t, c_void_p, py_object, pythonapi
 
+import pytest
+
 import torch
 from torch import nn
 from torch._C import _aoti
 from torch._dynamo.utils import counters
 from torch.export.pt2_archive._package import load_pt2
 from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+pytestmark = pytest.mark.slow
 
 
 unwrap = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(

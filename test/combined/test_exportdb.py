@@ -3,6 +3,7 @@
 
 import copy
 
+import pytest
 from helpers import save_and_load
 
 import torch
@@ -15,6 +16,9 @@ from torch.testing._internal.common_utils import (
     run_tests,
     TestCase,
 )
+
+
+pytestmark = pytest.mark.slow
 
 
 EXAMPLES = filter_examples_by_support_level(SupportLevel.SUPPORTED)

@@ -7,10 +7,14 @@ import unittest
 from pathlib import Path
 
 import fake_gpu
+import pytest
 
 import torch
 from torch._dynamo.utils import counters
 from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+pytestmark = pytest.mark.slow
 
 
 PATCHES = Path(__file__).parents[1] / "patches"

@@ -13,6 +13,9 @@ import torch
 from torch.export import Dim, export
 
 
+pytestmark = pytest.mark.slow
+
+
 NOT_STOCK = 77
 
 

@@ -8,6 +8,7 @@ Every fourth is exported strictly too; STATE_MODELS=all takes all through all fo
 import os
 import warnings
 
+import pytest
 from state_models import MODELS, REFUSED, WARNED
 
 import torch
@@ -18,6 +19,9 @@ from torch.testing._internal.common_utils import (
     run_tests,
     TestCase,
 )
+
+
+pytestmark = pytest.mark.slow
 
 
 ALL = os.environ.get("STATE_MODELS") == "all"

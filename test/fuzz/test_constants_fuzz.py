@@ -9,6 +9,7 @@ import collections
 import os
 import re
 
+import pytest
 from constant_programs import programs
 from helpers import save_and_load
 from hypothesis import given, HealthCheck, Phase, seed, settings
@@ -16,6 +17,9 @@ from hypothesis import given, HealthCheck, Phase, seed, settings
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+pytestmark = pytest.mark.slow
 
 
 PROGRAMS = int(os.environ.get("FUZZ_EXAMPLES", "60"))

@@ -1,6 +1,7 @@
 # Owner(s): ["oncall: export"]
 """The contract of passes over generated programs. FUZZ_EXAMPLES sets how many."""
 
+import pytest
 from helpers import save_and_load
 from hypothesis import (
     event,
@@ -19,6 +20,9 @@ from torch._higher_order_ops.scan import scan
 from torch._higher_order_ops.while_loop import while_loop
 from torch.export import Dim, export, unflatten
 from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+pytestmark = pytest.mark.slow
 
 
 # Every step keeps the shape of its input, whose last dimension is 4.

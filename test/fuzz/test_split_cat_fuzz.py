@@ -14,6 +14,7 @@ import os
 import tempfile
 from unittest import mock
 
+import pytest
 from hypothesis import assume, given, HealthCheck, Phase, settings, strategies as st
 from sibling_programs import sibling_programs
 from split_cat_programs import BATCH, programs
@@ -24,6 +25,9 @@ from torch._inductor import compile_fx, config, inductor_prims, small_op_tuning
 from torch._inductor.virtualized import V
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+pytestmark = pytest.mark.slow
 
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "50"))

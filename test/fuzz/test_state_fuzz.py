@@ -17,6 +17,7 @@ import re
 import tempfile
 import warnings
 
+import pytest
 from helpers import save_and_load
 from hypothesis import given, HealthCheck, Phase, reject, seed, settings, strategies
 from stateful_programs import programs
@@ -24,6 +25,9 @@ from stateful_programs import programs
 import torch
 from torch.export import export, unflatten
 from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+pytestmark = pytest.mark.slow
 
 
 PROGRAMS = int(os.environ.get("FUZZ_EXAMPLES", "12"))

@@ -109,6 +109,6 @@ def core_static_sizes():
     return decomposed(*ordinary_models())
 
 
-@program("core", "trace_tensor_constructors", "noop_arithmetic_returns_new_tensor")
+@program("core", "trace_tensor_constructors")
 def core_dynamic_batch():
     return decomposed(*ordinary_models(), dynamic_shapes=({0: Dim.AUTO},))

@@ -10,6 +10,7 @@ from torch import nn
 @program(
     "inductor",
     "any_keeps_uint8",
+    "aoti_pooling_keeps_sizes_dynamic",
     "as_strided_reads_base_storage",
     "as_strided_scatter_follows_layout",
     "byte_reductions_skip_unused_lanes",
@@ -29,6 +30,8 @@ def compile_image_statistics():
             (pixels > 100).any(1),
             (pixels.short() - torch.arange(64).short()).abs(),
             torch.ldexp(x // 16, x % 4),
+            x[:3, :32] % 4,
+            torch.nn.functional.adaptive_avg_pool2d(x[None], (2, 8)),
             windows * 2,
             x.as_strided_scatter(windows, (3, 8), (64, 1)),
         ]

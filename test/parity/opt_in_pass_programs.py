@@ -71,9 +71,7 @@ def pre_grad_runs_of_pieces():
     "steps",
     "split_normalization_keeps_short_piece",
     "split_cat_aten_pass_keeps_order",
-    "select_cat_pass_flattens_safely",
     "move_view_after_cat_keeps_values",
-    "unbind_stack_pass_needs_whole_tensor",
 )
 def post_grad_pieces_and_views():
     def function(x):
@@ -87,4 +85,26 @@ def post_grad_pieces_and_views():
         "move_view_after_cat_aten_pass",
         "unbind_stack_aten_pass",
     ]
+    return run_passes(function, "post_grad_fusion_options", names)
+
+
+@program("steps", "select_cat_pass_flattens_safely")
+def post_grad_cat_of_selects():
+    def function(x):
+        pairs = x.sin().view(3, 2, 2)
+        return torch.cat([pairs[:, 0], pairs[:, 1]], 1) + 1
+
+    names = ["normalization_aten_pass", "select_cat_aten_pass"]
+    result, _ = run_passes(function, "post_grad_fusion_options", names)()
+    # Stock leaves one node more, so none are counted.
+    return lambda: (result, torch.nn.Module())
+
+
+@program("steps", "unbind_stack_pass_needs_whole_tensor")
+def post_grad_between_batch_fusions():
+    def function(x):
+        pieces = [piece.tanh() for piece in x.repeat(1, 3).split(2, 1)]
+        return [piece.sigmoid() for piece in pieces]
+
+    names = ["batch_aten_tanh", "batch_aten_sigmoid", "unbind_stack_aten_pass"]
     return run_passes(function, "post_grad_fusion_options", names)

@@ -105,7 +105,7 @@ def export_loaded_table():
     return run_exported(Function(lambda m, x: x + m.table[:3], table=table))
 
 
-@program("tracer", "trace_shared_memory", "strict_export_lifts_arrays")
+@program("tracer", "trace_shared_memory")
 def trace_read_only_array():
     with tempfile.NamedTemporaryFile(suffix=".npy") as file:
         np.save(file.name, large().numpy())
@@ -113,7 +113,18 @@ def trace_read_only_array():
     return run_traced(lambda x: x + table[:3] * float(table.numpy()[0, 0]))
 
 
-@program("tracer", "strict_export_lifts_arrays", "constants_follow_writes")
+@program("tracer", "strict_export_lifts_arrays")
+def compile_with_an_array():
+    weights, graphs = np.arange(4, dtype=np.float32), []
+
+    @torch.compile(backend=lambda gm, inputs: graphs.append(gm) or gm, fullgraph=True)
+    def weigh(x):
+        return x * torch.from_numpy(weights)
+
+    return lambda: (weigh(X), graphs[-1])
+
+
+@program("tracer", "constants_follow_writes")
 def strict_export_of_literals():
     def forward(self, x):
         mean = torch.tensor([0.4, 0.5, 0.6, 0.7])
@@ -287,9 +298,39 @@ def unflatten_shared_module():
     return step
 
 
+@program("steps", "save_keeps_lazy_views")
+def save_a_view_of_a_weight():
+    linear = nn.Linear(4, 4)
+    linear.bias = nn.Parameter(linear.weight.detach()[0])
+    return run_exported(linear, saved_and_loaded)
+
+
+@program("steps", "pass_keeps_builtin_kwargs")
+def pass_over_sizes():
+    model = Function(lambda self, x: x.reshape(x.shape[0] * 2, 2))
+    return run_exported(
+        model,
+        lambda ep: ep._transform_do_not_use(Pass()),
+        dynamic_shapes=({0: Dim.DYNAMIC},),
+    )
+
+
+@program("steps", "pass_keeps_input_guards")
+def pass_refuses_a_call_of_a_module():
+    gm = torch.fx.symbolic_trace(nn.Sequential(nn.ReLU()))
+    next(iter(gm.graph.nodes)).meta["val"] = FakeTensorMode().from_tensor(X)
+
+    def step():
+        try:
+            return Pass()(gm)
+        except RuntimeError as error:
+            return str(error).partition("\n")[0], gm
+
+    return step
+
+
 @program(
     "steps",
-    "save_keeps_lazy_views",
     "unflatten_tells_views_apart",
     "unflatten_copies_views_as_views",
 )
@@ -307,8 +348,6 @@ def unflatten_views_of_flat_buffer():
     "pass_keeps_metadata",
     "pass_visits_subgraphs",
     "pass_accepts_exported_targets",
-    "pass_keeps_input_guards",
-    "pass_keeps_builtin_kwargs",
     "pass_keeps_custom_object_calls",
 )
 def identity_pass():
@@ -361,7 +400,6 @@ def run_compiled(model, x):
     "aoti_keeps_small_weights",
     "aoti_named_model_writes_its_source",
     "aoti_named_models_link_together",
-    "aoti_pooling_keeps_sizes_dynamic",
     "batch_siblings",
     "cat_consumer_bypass",
     "cat_keeps_dtype_and_layout",
@@ -378,5 +416,5 @@ def compile_towers_and_skip_connection():
         return torch.cat(pieces, 1), self.head(torch.cat([second.relu(), first], 1))
 
     towers = nn.ModuleList(nn.Linear(2048, 2048) for _ in range(4))
-    model = Function(forward, towers=towers, head=nn.Linear(2048, 4))
+    model = Function(forward, towers=towers, head=nn.Linear(2048, 4, bias=False))
     return run_compiled(model, torch.randn(2, 8192))

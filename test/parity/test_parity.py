@@ -12,6 +12,9 @@ import torch
 from torch.utils._pytree import tree_flatten
 
 
+pytestmark = pytest.mark.slow
+
+
 patched_code = pytest.importorskip("patched_code", reason="there is no stock torch")
 
 # A quarter of the tensors that the programs hold, and above the allocator's noise.

@@ -171,10 +171,10 @@ def test_a_package_is_loaded_afresh_and_spared_sizes_that_guards_reject(monkeypa
     monkeypatch.setattr("torch._inductor.aoti_load_package", load)
     model = Model(body, calls=nn.Buffer(torch.zeros(1)))
     options = {"dynamic_shapes": ({0: Dim.AUTO},), "aoti": True}
-    monkeypatch.delenv("AOTI_RUNTIME_CHECK_INPUTS", raising=False)
+    monkeypatch.setenv("AOTI_RUNTIME_CHECK_INPUTS", "0")
     report = check(model, signal(5), **options)
     assert report and report.cells["aoti"].compared > 5
-    monkeypatch.setenv("AOTI_RUNTIME_CHECK_INPUTS", "1")
+    monkeypatch.delenv("AOTI_RUNTIME_CHECK_INPUTS")
     report = check(model, signal(5), **options)
     assert report.wrong == ["aoti"] and "guards" in report.causes[0]
 

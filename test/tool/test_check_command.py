@@ -11,10 +11,10 @@ from toy import clean_variables, REPOSITORY
 
 from torch_patches.bisect.trials import Trials
 from torch_patches.checker import runner
-from torch_patches.cli import check as command
 from torch_patches.checker.job import Job
 from torch_patches.checker.process import run_script, ScriptRun
 from torch_patches.checker.report import Cell, Report
+from torch_patches.cli import check as command
 from torch_patches.errors import TorchPatchesError
 from torch_patches.user.loading import load_series
 

@@ -9,6 +9,9 @@ import pytest
 from toy import clean_variables, install_tool, install_torch, REPOSITORY, write_files
 
 
+pytestmark = pytest.mark.slow
+
+
 HEADER = """\
 import os, pathlib, time, unittest
 import pytest, torch

@@ -72,6 +72,7 @@ def test_the_suite_runs_on_the_patched_torch(plan):
     assert_holds(site, plan.files)
 
 
+@pytest.mark.slow
 def test_compile_workers_are_patched_and_caches_are_apart(tmp_path):
     report = (
         "import torch._inductor.codecache as c; print(c.torch_key().hex(), c.__file__)"
@@ -109,6 +110,7 @@ def test_git_am_of_the_series_equals_the_overlay(
     assert set(changed) == {*plan.files, *tests}
 
 
+@pytest.mark.slow
 def test_git_am_of_each_patch_with_its_requirements(tmp_path, fork, stock, plan):
     patches = [outcome.patch for outcome in plan.outcomes]
     git(fork, "tag", "stock")

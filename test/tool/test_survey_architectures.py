@@ -6,6 +6,9 @@ from toy import REPOSITORY
 from torch_patches.checker.report import Cell, Report
 
 
+pytestmark = pytest.mark.slow
+
+
 pytest.importorskip("transformers")
 
 

@@ -28,6 +28,7 @@ from torch_patches.checker.report import (
 from torch_patches.checker.snapshot import Snapshot
 from torch_patches.checker.steps import prepare
 from torch_patches.errors import UsageError
+from torch_patches.runtime import active
 
 
 def check(
@@ -165,8 +166,9 @@ def _take(
     trials, out_of_range = plan.trials, set(module.declined)
     if step == "aoti":
         trials = [(trial, run) for trial, run in trials if not trial.reweighted]
-        if os.environ.get("AOTI_RUNTIME_CHECK_INPUTS", "0") == "0":
-            # Unless asked to, a package checks nothing, and may read out of bounds.
+        by_default = "1" if "aoti_checks_guards" in active() else "0"
+        if os.environ.get("AOTI_RUNTIME_CHECK_INPUTS", by_default) == "0":
+            # A package that checks nothing may read out of bounds.
             trials = [(t, run) for t, run in trials if not t.is_among(out_of_range)]
     exported.restore()
     with tempfile.TemporaryDirectory(prefix="torch-patches-") as folder:
