@@ -52,10 +52,18 @@ class _Calls(torch.nn.Module):
             args, kwargs = pytree.tree_unflatten(inputs, self.spec)
             outputs = pytree.tree_leaves(self.model(*args, **kwargs))
             outputs = [t.clone() if isinstance(t, torch.Tensor) else t for t in outputs]
-            state = [p for p in self.model.named_parameters() if p[0] in self.watched]
-            state += list(self.model.named_buffers(remove_duplicate=False))
-            results.append((outputs, {name: t.clone() for name, t in state}))
+            results.append((outputs, self._snapshot(self.model, "")))
         return results
+
+    def _snapshot(self, module: torch.nn.Module, prefix: str) -> dict[str, Any]:
+        # Dynamo may refuse named_buffers() of a module that was assigned to.
+        state = [p for p in module._parameters.items() if prefix + p[0] in self.watched]
+        state += list(module._buffers.items())
+        clones = {prefix + name: t.clone() for name, t in state if t is not None}
+        for name, child in module._modules.items():
+            if child is not None:
+                clones.update(self._snapshot(child, f"{prefix}{name}."))
+        return clones
 
 
 class _Program(Run):
