@@ -89,7 +89,7 @@ def _module_problems(patch: Patch, patches: Sequence[Patch]) -> Iterator[str]:
     imported = set(re.findall(r"^ *from [\w.]*?(\w+) import", added, re.M))
     imported -= {PurePath(path).stem for path in at_hand}
     for path in sorted(_modules(patches)):
-        if PurePath(path).stem in imported:
+        if path.endswith(".py") and PurePath(path).stem in imported:
             yield f"imports {path}; add Uses: or Requires: for it"
 
 

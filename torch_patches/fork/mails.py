@@ -38,7 +38,8 @@ def release_commits(version: str, names: list[str], settings: Settings) -> list[
     release, patches = parse_release(version), load_series()
     check_supported(version)
     skipped = skip_reasons(patches, _selection(patches, names, settings))
-    commits, shipped = [], set()
+    commits = []
+    shipped: set[str] = set()
     for patch in (patch for patch in patches if patch.name not in skipped):
         diffs = _stored_diffs(patch, release)
         shared = [d for d in patch.shared if diffs and d.path not in shipped]

@@ -68,7 +68,9 @@ class Run:
 
     @property
     def first_error(self) -> str:
-        return self.failures[0].cause.strip().partition("\n")[0] if self.failures else ""
+        return (
+            self.failures[0].cause.strip().partition("\n")[0] if self.failures else ""
+        )
 
 
 def run_files(

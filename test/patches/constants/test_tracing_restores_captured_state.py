@@ -66,7 +66,15 @@ class TestTracingRestoresCapturedState(TestCase):
         self.assertEqual(make_fx(model)(X)(-X), model(-X))
 
     @parametrize("tracer", TRACERS)
-    def test_flag_that_is_set(self, tracer):
+    def test_flag_that_is_cleared_after_it_is_read(self, tracer):
+        model = Counter(lambda flag, x: x * flag.item() + flag.zero_())
+        with self.assertRaisesRegex(RuntimeError, "call the function once before"):
+            TRACERS[tracer](model)
+        model(X)
+        self.assertEqual(TRACERS[tracer](model)(-X), model(-X))
+
+    @parametrize("tracer", TRACERS)
+    def test_flag_that_is_set_to_its_value(self, tracer):
         model = Counter(lambda flag, x: x * flag.item() * flag.fill_(1))
         self.assertEqual(TRACERS[tracer](model)(-X), -X)
 

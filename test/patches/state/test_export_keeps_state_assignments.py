@@ -146,6 +146,16 @@ class TestExportKeepsStateAssignments(TestCase):
 
         self.assertRefused(nested(step), "to 0.a: .*A later call cannot be traced")
 
+    def test_later_call_branches_on_a_plain_attribute(self):
+        def step(m, x):
+            if m.last is None or (x - m.last).abs().max() > 0.1:
+                m.last, m.result = x, x * 2
+            return m.result
+
+        model = Stateful(step)
+        model.last = model.result = None
+        self.assertRefused(model, "plain attribute.*A later call cannot be traced")
+
     def test_read_of_only_the_dtype_or_shape(self):
         def reads_dtype(m, x):
             result, m.a = x.to(m.a.dtype), x.double()

@@ -162,6 +162,14 @@ def _trace_calls(
     return _trace(export, None, **options)
 
 
+def _traces_once(export: Any, model: _Calls, first: _Program, options: Any) -> bool:
+    try:
+        _trace_calls(export, model, first, 1, options)
+    except Exception:
+        return False
+    return True
+
+
 def _refusal(found: Findings, names: Any, cause: str) -> RuntimeError:
     doubts = found.doubts or dict.fromkeys(found.attributes, "attribute")
     name = next((name for name in doubts if name in names), next(iter(doubts)))
@@ -177,7 +185,8 @@ def check_later_calls(export: Callable[..., Any], **options: Any) -> Any:
         return artifact
     spec = pytree.tree_structure((options["args"], options["kwargs"]))
     # An alias may pass from name to name before a write shows it.
-    count, long = min(2 + [*found.doubts.values()].count("alias"), 8), {}
+    count = min(2 + [*found.doubts.values()].count("alias"), 8)
+    long: dict[str, list[int]] = {}
     while True:
         model = _Calls(found, spec, long)
         program = _Program(artifact, found.model, spec.num_leaves, {})
@@ -186,8 +195,8 @@ def check_later_calls(export: Callable[..., Any], **options: Any) -> Any:
             try:
                 traced = _trace_calls(export, model, program, count, options)
             except Exception as error:
-                if not found.doubts:
-                    return artifact  # with the first trace's warning of the attributes
+                if not (found.doubts or _traces_once(export, model, program, options)):
+                    return artifact  # The state is not what stands in the way.
                 raise _refusal(found, (), "A later call cannot be traced") from error
             eager = _Program(traced, model, spec.num_leaves, program.numbers)
             matches, (*earlier, stage), states = _compare(program, eager, traced)

@@ -99,7 +99,7 @@ def record_assignments(wrapper: torch.nn.Module, root: torch.nn.Module) -> Any:
                 found.sets_flags = True
                 # Export undoes the assignments, so no new flag may say they were made.
                 if changed and isinstance(new, int) and key not in attributes:
-                    path, _, name = key[0].rpartition(".")
+                    path, name = key[0].rpartition(".")[::2]
                     vars(root.get_submodule(path)).pop(name, None)
 
     return wrapper.register_forward_hook(record)

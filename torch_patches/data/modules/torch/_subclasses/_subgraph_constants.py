@@ -10,7 +10,7 @@ from __future__ import annotations
 import threading
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import cast, TYPE_CHECKING, TypeVar
 from weakref import WeakSet
 
 import torch
@@ -97,6 +97,6 @@ def without_known_value(value: _T) -> _T:
     is_fake = isinstance(value, FakeTensor)  # Python only; noqa: ISINSTANCE_FAKE_TENSOR
     if not (is_fake and has_known_value(value)):
         return value
-    fresh = value.clone()
+    fresh = cast(FakeTensor, value).clone()
     fresh.constant = None
     return fresh

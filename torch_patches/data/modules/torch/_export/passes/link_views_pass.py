@@ -12,7 +12,7 @@ __all__ = ["link_views_pass"]
 aten = torch.ops.aten
 
 
-def _memory(t: object) -> object:
+def _memory(t: Any) -> object:
     if type(t) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(t):
         if t.numel() and not (t.is_nested or t.is_conj() or t.is_neg()):
             return t.untyped_storage(), t.dtype
@@ -46,7 +46,7 @@ def link_views_pass(
     state |= dict(mod.named_buffers(remove_duplicate=False))
     inputs = list(zip(signature.input_specs, gm.graph.find_nodes(op="placeholder")))
     # Of the names of a tied tensor, prefer the one that the graph uses.
-    bases = {
+    bases: dict[object, tuple[Node, Any]] = {
         memory: (node, t)
         for spec, node in sorted(inputs, key=lambda pair: bool(pair[1].users))
         if (memory := _memory(t := state.get(spec.target))) and _is_whole(t)
@@ -54,10 +54,9 @@ def link_views_pass(
     stacks = (node.meta.get("nn_module_stack") for node in gm.graph.nodes)
     root = list(next(filter(None, stacks), {"L__self__": ("", "")}).items())[:1]
     for spec, node in inputs:
-        view = (
-            constants[spec.target] if spec.kind == InputKind.CONSTANT_TENSOR else None
-        )
-        if _memory(view) not in bases:
+        if spec.kind != InputKind.CONSTANT_TENSOR:
+            continue
+        if _memory(view := constants[spec.target]) not in bases:
             continue
         base, real = bases[_memory(view)]
         for user in list(node.users):

@@ -92,7 +92,8 @@ def _places(graph: Graph, writes: list[_Write]) -> dict[Node, list[_Write]]:
     at = {node: index for index, node in enumerate(graph.nodes)}
     calls = (node for node in at if node.kwargs.get("kind") == "module_call_outputs")
     ends = {node.kwargs["path"].removeprefix("_export_root."): node for node in calls}
-    output, owned, places = graph.output_node(), defaultdict(list), defaultdict(list)
+    output, owned = graph.output_node(), defaultdict(list)
+    places: defaultdict[Any, list[Any]] = defaultdict(list)
     for write in writes:
         paths = (write.name[:i] for i, c in enumerate(write.name) if c == ".")
         owned[next((ends[p] for p in paths if p in ends), output)].append(write)

@@ -39,8 +39,10 @@ class CapturedState:
     def note_writes(
         self, func: OpOverload, args: Sequence[object], written: Sequence[Tensor]
     ) -> None:
-        # Setting a flag ends an initialization, which is often right to repeat.
-        if func._schema.name not in _OVERWRITES or any(map(self._varies, args[1:])):
+        literal = (
+            self._literal(*args[1:2]) if func._schema.name in _OVERWRITES else None
+        )
+        if literal is None or self._changes_what_was_read(written, literal):
             self._written.add(written)
         if active_fake_mode() is not None:
             with torch._C.DisableTorchFunction():
@@ -48,13 +50,17 @@ class CapturedState:
                     if not is_fake(base) and not base.requires_grad:
                         self._without_grad[id(base)] = base
 
-    def _varies(self, value: object) -> bool:
-        slot = (
-            self._tracer.tensor_tracker.get(value) if torch.is_tensor(value) else None
-        )
-        return getattr(slot, "constant", None) is None and not isinstance(
-            value, (int, float)
-        )
+    def _literal(self, value: object = 0) -> object:
+        """The number that each call writes, if it is always the same."""
+        if not isinstance(value, Tensor):
+            return value if isinstance(value, (int, float)) else None
+        constant = getattr(self._tracer.tensor_tracker.get(value), "constant", None)
+        return None if constant is None else _scalar_value(constant)
+
+    def _changes_what_was_read(self, written: Sequence[Tensor], to: object) -> bool:
+        memory = WrittenMemory()
+        memory.add(written)
+        return any(value != to and memory.holds(t) for t, value in self._read.values())
 
     def note_read(self, arguments: Iterable[object]) -> None:
         """A Python value, which the graph will hold as a literal, came from these."""
