@@ -162,3 +162,51 @@ def rewritten(f, *args, dynamic=False):
 def scmerge(*names):
     counters = torch._dynamo.utils.counters["inductor"]
     return [counters[f"scmerge_{name}"] for name in names]
+
+
+class PreGradChecks:
+    """Compares an opt-in pre-grad pass with eager, and counts how often it fired."""
+
+    def check(self, which, f, *args, fires=1, normalize=True):
+        from torch._inductor.fx_passes.pre_grad import pre_grad_passes
+
+        name, counter = which
+        options = {name: {"threshold_to_cat": 2}}
+        if normalize:
+            options["normalization_pass"] = {}
+        args = [torch.randn(a) if isinstance(a, tuple) else a for a in args]
+        copies = [a.clone() for a in args]
+        counters = torch._dynamo.utils.counters
+        counters.clear()
+        torch._dynamo.reset()
+        with torch._inductor.config.patch(pre_grad_fusion_options=options):
+            got = torch.compile(f, backend=pre_grad_passes, fullgraph=True)(*args)
+        want = f(*copies)
+        for arg in args:
+            arg.zero_()
+        self.assertEqual(got, want, exact_dtype=True)
+        self.assertEqual(got.stride(), want.stride())
+        self.assertEqual(counters["inductor"][counter], fires, msg=name)
+
+
+class PostGradChecks:
+    """Compares an opt-in post-grad pass with eager, and counts how often it fired."""
+
+    def check(self, name, f, *shapes, fires=1, dynamic=False):
+        args = [torch.randn(shape) for shape in shapes]
+        options = {"normalization_aten_pass": {}, name: {"threshold_to_cat": 3}}
+        counters = torch._dynamo.utils.counters
+        counters.clear()
+        torch._dynamo.reset()
+        with torch._inductor.config.patch(
+            post_grad_fusion_options=options, fx_graph_cache=False
+        ):
+            with torch._functorch.config.patch(enable_autograd_cache=False):
+                got = torch.compile(f, backend=final_graph_backend, dynamic=dynamic)(
+                    *args
+                )
+        want = f(*args)
+        for arg in args:
+            arg.zero_()
+        self.assertEqual(got, want)
+        self.assertEqual(counters["inductor"][name], fires)

@@ -1,6 +1,8 @@
 # Owner(s): ["module: inductor"]
 import itertools
 
+from helpers import PreGradChecks
+
 import torch
 from torch._dynamo.utils import counters
 from torch._inductor import config
@@ -16,25 +18,7 @@ STACK_TO_SLICES = ("unbind_stack_to_slices_pass",) * 2
 MOVE_RESHAPE = ("move_reshape_out_of_split_stack_pass",) * 2
 
 
-class TestSplitCatMergesRunsInOrder(TestCase):
-    def check(self, which, f, *args, fires=1, normalize=True):
-        name, counter = which
-        options = {name: {"threshold_to_cat": 2}}
-        if normalize:
-            options["normalization_pass"] = {}
-        args = [torch.randn(a) if isinstance(a, tuple) else a for a in args]
-        copies = [a.clone() for a in args]
-        counters.clear()
-        torch._dynamo.reset()
-        with config.patch(pre_grad_fusion_options=options):
-            got = torch.compile(f, backend=pre_grad_passes, fullgraph=True)(*args)
-        want = f(*copies)
-        for arg in args:
-            arg.zero_()
-        self.assertEqual(got, want, exact_dtype=True)
-        self.assertEqual(got.stride(), want.stride())
-        self.assertEqual(counters["inductor"][counter], fires, msg=name)
-
+class TestSplitCatMergesRunsInOrder(PreGradChecks, TestCase):
     def test_order_of_pieces(self):
         def f(x, y):
             a, b = x.unbind(0), y.unbind(0)

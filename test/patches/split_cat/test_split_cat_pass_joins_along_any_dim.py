@@ -1,10 +1,9 @@
 # Owner(s): ["module: inductor"]
 import itertools
 
+from helpers import PreGradChecks
+
 import torch
-from torch._dynamo.utils import counters
-from torch._inductor import config
-from torch._inductor.fx_passes.pre_grad import pre_grad_passes
 from torch.testing._internal.common_utils import run_tests, TestCase
 
 
@@ -13,25 +12,7 @@ SPLIT_CAT = "split_cat_pass", "scmerge_cat_removed"
 UNBIND_STACK = "unbind_stack_pass", "scmerge_cat_removed"
 
 
-class TestSplitCatPassJoinsAlongAnyDim(TestCase):
-    def check(self, which, f, *args, fires=1, normalize=True):
-        name, counter = which
-        options = {name: {"threshold_to_cat": 2}}
-        if normalize:
-            options["normalization_pass"] = {}
-        args = [torch.randn(a) if isinstance(a, tuple) else a for a in args]
-        copies = [a.clone() for a in args]
-        counters.clear()
-        torch._dynamo.reset()
-        with config.patch(pre_grad_fusion_options=options):
-            got = torch.compile(f, backend=pre_grad_passes, fullgraph=True)(*args)
-        want = f(*copies)
-        for arg in args:
-            arg.zero_()
-        self.assertEqual(got, want, exact_dtype=True)
-        self.assertEqual(got.stride(), want.stride())
-        self.assertEqual(counters["inductor"][counter], fires, msg=name)
-
+class TestSplitCatPassJoinsAlongAnyDim(PreGradChecks, TestCase):
     def test_every_pair_of_dims(self):
         cases = [
             (SPLIT_CAT, torch.cat, False),

@@ -1,5 +1,7 @@
 # Owner(s): ["module: inductor"]
 
+from helpers import PreGradChecks
+
 import torch
 from torch._dynamo.utils import counters
 from torch._inductor import config
@@ -13,25 +15,7 @@ MUTATE_CAT = ("mutate_cat_pass",) * 2
 SPLIT_THEN_CAT = [SPLIT_CAT, MUTATE_CAT]
 
 
-class TestSplitCatRewritesReturnCopies(TestCase):
-    def check(self, which, f, *args, fires=1, normalize=True):
-        name, counter = which
-        options = {name: {"threshold_to_cat": 2}}
-        if normalize:
-            options["normalization_pass"] = {}
-        args = [torch.randn(a) if isinstance(a, tuple) else a for a in args]
-        copies = [a.clone() for a in args]
-        counters.clear()
-        torch._dynamo.reset()
-        with config.patch(pre_grad_fusion_options=options):
-            got = torch.compile(f, backend=pre_grad_passes, fullgraph=True)(*args)
-        want = f(*copies)
-        for arg in args:
-            arg.zero_()
-        self.assertEqual(got, want, exact_dtype=True)
-        self.assertEqual(got.stride(), want.stride())
-        self.assertEqual(counters["inductor"][counter], fires, msg=name)
-
+class TestSplitCatRewritesReturnCopies(PreGradChecks, TestCase):
     def test_cat_is_a_copy(self):
         def f(x):
             return torch.cat(x.split(2, 1), 1).mul_(3) - x
