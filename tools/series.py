@@ -53,9 +53,10 @@ def run_rebase(arguments: argparse.Namespace) -> None:
 
 def run_lint(arguments: argparse.Namespace) -> None:
     patches = load_own_series()
-    if problems := list(lint(patches, find_torch(arguments.torch))):
+    chosen = select(patches, arguments.names) or patches
+    if problems := list(lint(patches, chosen, find_torch(arguments.torch))):
         raise TorchPatchesError("\n".join(["the series has problems:", *problems]))
-    print(f"{len(patches)} patches, no problem")
+    print(f"{len(chosen)} patches, no problem")
 
 
 def run_fit(arguments: argparse.Namespace) -> None:
@@ -87,8 +88,10 @@ def make_parser() -> argparse.ArgumentParser:
         parsers[name].set_defaults(run=run)
     for name in ("checkout", "new", "write", "rebase"):
         parsers[name].add_argument("tree", type=Path, help="the tree's folder")
-    for name in ("checkout", "write", "rebase"):
-        parsers[name].add_argument("names", nargs="*", help="only these patches")
+    for name in ("checkout", "write", "rebase", "lint"):
+        parsers[name].add_argument(
+            "names", nargs="*", help="only these patches or topics"
+        )
     for name in ("checkout", "rebase", "lint"):
         parsers[name].add_argument("--torch", type=Path, help=TORCH_HELP)
     parsers["new"].add_argument(

@@ -21,5 +21,5 @@ class TorchPatchesWarning(RuntimeWarning):
 def suggestion(word: str, choices: Iterable[str]) -> str:
     import difflib
 
-    nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0)
+    nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.7)
     return f" Did you mean {nearest[0]!r}?" if nearest else ""

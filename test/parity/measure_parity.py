@@ -11,8 +11,8 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from all_programs import PROGRAMS
-from parity_programs import perceptron, run_exported, saved_and_loaded
+from harness import perceptron, run_exported, saved_and_loaded
+from programs import PROGRAMS
 
 import torch
 from torch.utils._pytree import tree_map_only

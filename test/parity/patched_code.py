@@ -1,9 +1,9 @@
 """The functions of torch that each patch changes or adds."""
 
 import ast
-import difflib
 import functools
 
+from torch_patches.diff.compare import find_edits
 from torch_patches.runtime import stock_torch
 from torch_patches.stack.plan import make_plan
 from torch_patches.stack.series import load_own_series
@@ -11,10 +11,8 @@ from torch_patches.stack.settings import Settings
 
 
 def changed_lines(before, after):
-    matcher = difflib.SequenceMatcher(None, before.splitlines(), after.splitlines())
-    for kind, _, _, start, end in matcher.get_opcodes():
-        if kind != "equal":
-            yield from range(start + 1, end + 1) or [start]
+    for edit in find_edits(before.splitlines(), after.splitlines()):
+        yield from (index + 1 for index in edit.new or [edit.new.start - 1])
 
 
 def changed_functions(outcome):
@@ -29,12 +27,12 @@ def changed_functions(outcome):
 
 
 @functools.cache
-def functions_by_patch():
+def outcomes():
     plan = make_plan(load_own_series(), stock_torch(), Settings())
-    return {o.patch.name: set(changed_functions(o)) for o in plan.outcomes}
+    return {outcome.patch.name: outcome for outcome in plan.outcomes}
 
 
 def misses(patch, called):
     """A patch that changes only tables, or that this torch has, cannot be missed."""
-    functions = functions_by_patch()[patch]
+    functions = set(changed_functions(outcomes()[patch]))
     return bool(functions) and functions.isdisjoint(called)

@@ -6,13 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from all_programs import PROGRAMS
+from programs import PROGRAMS
 
 import torch
 from torch.utils._pytree import tree_flatten
-
-
-pytestmark = pytest.mark.slow
 
 
 patched_code = pytest.importorskip("patched_code", reason="there is no stock torch")
@@ -54,6 +51,7 @@ def differences(stock, patched):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
 @pytest.mark.parametrize("group", sorted({p.group for p in PROGRAMS.values()}))
 def test_same_as_stock(group, tmp_path):
@@ -77,4 +75,4 @@ def test_same_as_stock(group, tmp_path):
 def test_each_patch_has_a_program_near_it():
     """test_same_as_stock checks that a program reaches the patches that it names."""
     near = {name for program in PROGRAMS.values() for name in program.near}
-    assert near == set(patched_code.functions_by_patch())
+    assert near == set(patched_code.outcomes())

@@ -103,6 +103,15 @@ def test_a_new_patch(project):
     assert "fix_halve: torch/ops.py:10: F821" in problems
 
 
+def test_a_new_patch_that_builds_on_a_later_one(project):
+    project.series("checkout", project.tree)
+    assert "topics are" in project.series("new", project.tree, "product/x", status=1)
+    edit(project.tree / "torch/ops.py", "result = -x", "result = 0 - x")
+    project.series("new", project.tree, "products/fix_zero")
+    error = project.series("write", project.tree, "products", status=1)
+    assert "Later patches change that file: fix_negate." in error
+
+
 def test_lint(project):
     pytest.importorskip("ruff")
     # Ruff would object to this line, but it is not one that a patch adds.

@@ -35,6 +35,9 @@ def test_status_show_and_export(env):
     report = json.loads(env.command("status", "--json").stdout)
     assert report["patches"][2]["topic"] == "signs"
     assert "\nsigns\n  applied" in env.command("status").stdout
+    assert env.command("status", "signs").stdout.endswith("fix_negate\n\n1 applied\n")
+    assert "Mend fix_negate" in env.command("show", "signs/fix_negate").stdout
+    assert "Did you mean" not in env.command("show", "fix_everything_else").stderr
     shown = env.command("show", "products").stdout
     assert [name for name in NAMES if f"Mend {name}" in shown] == NAMES[:2]
     assert "Did you mean 'signs'" in env.command("show", "sign").stderr

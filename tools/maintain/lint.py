@@ -28,15 +28,18 @@ _TRAILERS = {
 }
 
 
-def lint(patches: Sequence[Patch], torch: InstalledTorch) -> Iterator[str]:
-    for position, patch in enumerate(patches):
-        for problem in _patch_problems(patch, patches[:position]):
+def lint(
+    patches: Sequence[Patch], chosen: Sequence[Patch], torch: InstalledTorch
+) -> Iterator[str]:
+    for patch in chosen:
+        for problem in _patch_problems(patch, patches[: patches.index(patch)]):
             yield f"{patch.name}: {problem}"
         for problem in _module_problems(patch, patches):
             yield f"{patch.name}: {problem}"
     yield from _orphans(patches)
     yield from _topic_problems(patches)
-    outcomes = make_plan(patches, torch, Settings()).outcomes
+    plan = make_plan(patches, torch, Settings())
+    outcomes = [outcome for outcome in plan.outcomes if outcome.patch in chosen]
     for outcome in outcomes:
         for problem in _fit_problems(outcome, patches, torch):
             yield f"{outcome.patch.name}: {problem}"

@@ -41,16 +41,19 @@ def check_snake_case(*names: str) -> None:
 def start_patch(tree: Tree, topic_and_name: str, area: str) -> None:
     topic, _, name = topic_and_name.partition("/")
     patches = load_own_series()
-    if not name:
+    if not name or not (REPOSITORY / "docs" / "topics" / f"{topic}.md").is_file():
         topics = ", ".join(dict.fromkeys(patch.topic for patch in patches))
-        raise TorchPatchesError(f"give TOPIC/NAME. The topics are: {topics}.")
+        raise TorchPatchesError(
+            f"give TOPIC/NAME. The topics are: {topics}. For a new one, first write "
+            "docs/topics/TOPIC.md."
+        )
     check_snake_case(topic, name)
     if name in {*meanings(patches), *(commit.name for commit in tree.commits())}:
         raise TorchPatchesError(f"there is a patch or topic named {name} already.")
     test = f"test/patches/{topic}/test_{name}.py"
     tree.commit(
         Message(
-            name.replace("_", " ").capitalize(),
+            f"{PLACEHOLDER}: what the patch does, in the imperative",
             f"{PLACEHOLDER}: what was wrong, and why this is the fix.",
             (
                 ("Symptom", f"{PLACEHOLDER}: what a user sees on stock torch"),
@@ -70,4 +73,5 @@ def start_patch(tree: Tree, topic_and_name: str, area: str) -> None:
             )
         )
     print(f"Write the test in {test}.")
-    print(f"Edit torch in {tree.folder}, then run `git commit --all --amend` there.")
+    print(f"Edit torch in {tree.folder}, then run there:")
+    print("  git add --all && git commit --amend")

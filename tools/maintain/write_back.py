@@ -5,7 +5,7 @@ from pathlib import Path
 
 from maintain import REPOSITORY
 from maintain.new_patch import check_snake_case
-from maintain.tree import Commit, Tree
+from maintain.tree import Commit, STOCK, Tree
 from torch_patches.diff.compare import make_diff
 from torch_patches.diff.mail import format_mail, Message
 from torch_patches.diff.matching import apply_diff, apply_diffs, Mismatch, Read
@@ -13,15 +13,17 @@ from torch_patches.diff.text import encode
 from torch_patches.diff.unified import FileDiff
 from torch_patches.errors import TorchPatchesError
 from torch_patches.stack.installed import format_release, parse_release, Release
+from torch_patches.stack.names import select
 from torch_patches.stack.patch import Backport, Patch
-from torch_patches.stack.plan import layered, Texts
+from torch_patches.stack.plan import layered, make_plan, Texts
 from torch_patches.stack.series import (
-    check_names,
     DATA,
+    load_own_series,
     load_patch,
     patch_file,
     series_topics,
 )
+from torch_patches.stack.settings import Settings
 
 
 # The least that `git am` accepts. The differ adds more until a hunk is unique, and
@@ -62,14 +64,22 @@ class Change:
             return False
 
 
+class _Stock:
+    def __init__(self, tree: Tree) -> None:
+        self.release, self._tree = tree.release, tree
+
+    def read(self, path: str) -> str | None:
+        return self._tree.read_at(STOCK, path)
+
+
 def write_back(tree: Tree, names: list[str], refresh: bool) -> None:
     if tree.is_dirty():
-        raise TorchPatchesError(f"{tree.folder} has uncommitted changes.")
+        files = tree.git("status", "--short").rstrip()
+        raise TorchPatchesError(f"{tree.folder} has uncommitted changes:\n{files}")
     commits = tree.commits()
-    check_names(names, [commit.name for commit in commits], " in the tree")
-    for commit in commits:
-        if names and commit.name not in names:
-            continue
+    patches = [Patch(c.name, c.message, (), topic=c.topic) for c in commits]
+    chosen = {patch.name for patch in select(patches, names, " in the tree") or patches}
+    for commit in (commit for commit in commits if commit.name in chosen):
         check_snake_case(commit.topic, commit.name)
         change, topic = Change(tree, commit), series_topics().get(commit.name)
         old = load_patch(topic, commit.name) if topic else None
@@ -84,6 +94,7 @@ def write_back(tree: Tree, names: list[str], refresh: bool) -> None:
             _write_backport(old, change, tree.release, refresh)
         if old is None:
             _add_to_series(commit)
+            _check_place(commit, tree)
 
 
 def _add_to_series(commit: Commit) -> None:
@@ -97,6 +108,22 @@ def _add_to_series(commit: Commit) -> None:
     ]
     lines.insert(max(earlier, default=len(lines)), f"{commit.topic}/{commit.name}")
     _put(DATA / "series", "".join(f"{line}\n" for line in lines))
+
+
+def _check_place(commit: Commit, tree: Tree) -> None:
+    """Its commit came after all patches, but its place in the series may not."""
+    plan = make_plan(patches := load_own_series(), _Stock(tree), Settings())
+    place = [patch.name for patch in patches].index(commit.name)
+    if (outcome := plan.outcomes[place]).mismatch:
+        path = outcome.mismatch.path
+        later = [
+            p.name for p in patches[place + 1 :] for d in p.diffs if d.path == path
+        ]
+        raise TorchPatchesError(
+            f"{commit.name} does not fit at its place in the series ({outcome.reason}). "
+            f"Later patches change that file: {', '.join(later)}. Add `Requires:` for the "
+            "one that it builds on, and move its line in the series below that one's."
+        )
 
 
 def base_release(patch: Patch) -> Release:

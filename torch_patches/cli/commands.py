@@ -3,6 +3,7 @@
 import json
 import sys
 from argparse import Namespace
+from dataclasses import replace
 
 from torch_patches.cli.status import set_up_problems, status_data, status_text
 from torch_patches.diff.compare import make_diff
@@ -23,7 +24,11 @@ from torch_patches.user.loading import load_series
 
 def status(arguments: Namespace) -> int:
     torch, settings = InstalledTorch.find(), Settings.from_environment()
-    plan = make_plan(load_series(), torch, settings)
+    plan = make_plan(patches := load_series(), torch, settings)
+    if chosen := {patch.name for patch in select(patches, arguments.names)}:
+        plan = replace(
+            plan, outcomes=[o for o in plan.outcomes if o.patch.name in chosen]
+        )
     overlay = find_overlay(torch, settings) if settings.enabled else None
     problems = list(set_up_problems(torch, plan, overlay)) if settings.enabled else []
     data = status_data(torch, plan, overlay, problems)

@@ -53,6 +53,9 @@ def make_parser() -> argparse.ArgumentParser:
         "show the torch found and the state of each patch",
         "Exits with 0 only if `import torch` gets every patch that you asked for.",
     )
+    status.add_argument(
+        "names", metavar="NAME", nargs="*", help="only these patches or topics"
+    )
     status.add_argument("--json", action="store_true", help="print JSON")
 
     check.add_arguments(
@@ -77,7 +80,7 @@ def make_parser() -> argparse.ArgumentParser:
     prove.add_arguments(
         command(
             prove.run,
-            "run each patch's tests without it and with it: is it still needed?",
+            "run each patch's tests without it and with it, to see if it is still needed",
             "Exits with 1 if a patch is broken here or does not apply.",
             name="prove",
         )

@@ -4,12 +4,14 @@ import argparse
 import sys
 from collections.abc import Iterator, Sequence
 
+from torch_patches.errors import UsageError
 from torch_patches.prove.formats import FORMATS
 from torch_patches.prove.verdicts import FIXES, NOT_NEEDED, Proof, prove_all
 from torch_patches.stack.installed import InstalledTorch
 from torch_patches.stack.names import select
 from torch_patches.stack.patch import Patch
 from torch_patches.stack.series import load_own_series
+from torch_patches.user.loading import load_series
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     torch, patches = InstalledTorch.find(), load_own_series()
+    for patch in select(load_series(), arguments.names):
+        if patch.user_file:
+            raise UsageError(
+                f"{patch.name} is your own patch, which has no test to run."
+            )
     chosen = select(patches, arguments.names) or patches
     results = list(proofs(chosen, patches, torch, arguments))
     return report(torch, results, arguments.format)

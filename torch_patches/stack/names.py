@@ -1,4 +1,4 @@
-"""The names by which users choose patches: a patch's own, or its topic's."""
+"""The names by which users choose patches: NAME, TOPIC/NAME, or TOPIC for them all."""
 
 from collections.abc import Iterable, Sequence
 
@@ -21,9 +21,13 @@ def select(
     """The patches that a user means by these names, in the series' order."""
     table, wanted = meanings(patches), set()
     for name in names:
+        topic, _, own = name.partition("/")
+        if own in table.get(topic, ()):
+            name = own
         if name not in table:
             raise UsageError(
-                f"there is no patch or topic named {name!r}{where}.{suggestion(name, table)}"
+                f"there is no patch or topic named {name!r}{where}.{suggestion(name, table)} "
+                "`torch-patches status` lists the names, and CHANGELOG.md the removed ones."
             )
         wanted.update(table[name])
     return [patch for patch in patches if patch.name in wanted]

@@ -6,7 +6,7 @@ from pathlib import Path
 from torch_patches.diff.mail import diff_part, Message
 from torch_patches.diff.text import decode
 from torch_patches.diff.unified import FileDiff, parse_diffs
-from torch_patches.errors import suggestion, TorchPatchesError, UsageError
+from torch_patches.errors import TorchPatchesError
 from torch_patches.stack.environment import PACKAGE
 from torch_patches.stack.installed import parse_release
 from torch_patches.stack.patch import Backport, Patch
@@ -53,17 +53,8 @@ def load_own_series() -> list[Patch]:
     return [load_patch(topic, name) for name, topic in series_topics().items()]
 
 
-def check_names(names: Iterable[str], known: Sequence[str], where: str = "") -> None:
-    for name in names:
-        if name not in known:
-            raise UsageError(
-                f"there is no patch named {name!r}{where}.{suggestion(name, known)}"
-            )
-
-
 def with_requirements(patches: Sequence[Patch], names: Iterable[str]) -> list[Patch]:
     wanted = set(names)
-    check_names(sorted(wanted), [patch.name for patch in patches])
     for patch in reversed(patches):
         if patch.name in wanted:
             wanted.update(patch.requires)

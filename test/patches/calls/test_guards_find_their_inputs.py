@@ -25,7 +25,7 @@ def by_length(x):
     return x * 2 if x.shape[0] % 4 == 0 else x * 3
 
 
-class Function(torch.nn.Module):
+class WithOptions(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
         self.function = function
@@ -37,7 +37,7 @@ class Function(torch.nn.Module):
 class TestGuardsFindTheirInputs(TestCase):
     def check(self, function, call):
         """`call` makes the arguments from the tensor that the guard is on."""
-        model, traced, shapes = Function(function), torch.ones(8), ShapesCollection()
+        model, traced, shapes = WithOptions(function), torch.ones(8), ShapesCollection()
         shapes[traced] = {0: Dim.AUTO}
         module = export(model, *call(traced), dynamic_shapes=shapes).module()
         args, kwargs = call(torch.ones(12))

@@ -7,7 +7,7 @@ from torch.export import Dim, export
 from torch.testing._internal.common_utils import run_tests, TestCase
 
 
-class Function(torch.nn.Module):
+class Binary(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
         self.function = function
@@ -16,7 +16,7 @@ class Function(torch.nn.Module):
         return self.function(x, y)
 
 
-class Then(Function):
+class Then(Binary):
     def forward(self, y):
         return self.function(y)
 
@@ -30,9 +30,7 @@ def call(size, n):
 
 def exported(function, size, strict=False):
     shapes = {0: size(N)}, {0: N}
-    return export(
-        Function(function), call(size, 6), dynamic_shapes=shapes, strict=strict
-    )
+    return export(Binary(function), call(size, 6), dynamic_shapes=shapes, strict=strict)
 
 
 def triple(n):

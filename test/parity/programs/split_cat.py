@@ -1,6 +1,7 @@
-"""Inductor's opt-in split/cat passes, on code that they get right on stock."""
-
-from parity_programs import OTHER, program
+from harness import (
+    OTHER,
+    program,
+)
 
 import torch
 from torch._dynamo.utils import counters

@@ -1,8 +1,6 @@
-"""Models with state that stock torch already exports correctly."""
-
-from parity_programs import (
-    Function,
+from harness import (
     large,
+    Model,
     OTHER,
     program,
     run_exported,
@@ -12,13 +10,41 @@ from parity_programs import (
 
 import torch
 from torch import nn
-from torch._functorch.aot_autograd import aot_export_module
-from torch._inductor.compile_fx import _unlift_graph
 from torch.export import export, unflatten
 
 
+@program(
+    "export", "export_skips_idle_module_conversion", "strict_export_traces_autograd"
+)
+def strict_export_of_methods_and_flags():
+    def forward(self, x):
+        return self.linear.forward(x.requires_grad_(False).to(torch.float32))
+
+    return run_exported(Model(forward, linear=nn.Linear(4, 4)), strict=True)
+
+
+@program("export", "export_skips_idle_module_conversion")
+def export_conversion_of_buffers():
+    def forward(self, x):
+        return self.norm.to(x.dtype)(x)
+
+    norm = nn.BatchNorm1d(4, affine=False).eval()
+    return run_exported(Model(forward, norm=norm))
+
+
+@program("tracer", "keep_instance_norm_statistics", "no_grad_regions_keep_node_meta")
+def decompose_norms_and_regions():
+    def forward(self, x):
+        with torch.no_grad():
+            scale = x.abs().amax()
+        return self.norm(x[None] / scale)
+
+    norm = nn.InstanceNorm1d(3, track_running_stats=True).eval()
+    return run_exported(Model(forward, norm=norm), lambda ep: ep.run_decompositions({}))
+
+
 def with_buffers(forward, **buffers):
-    model = Function(forward)
+    model = Model(forward)
     for name, value in buffers.items():
         model.register_buffer(name, value, persistent=name != "scratch")
     return model
@@ -32,10 +58,6 @@ def run_twice(make, lower, to_module=lambda ep: ep.module(), **options):
             return [module(OTHER), module(X), module.state_dict()], ep.graph_module
 
     return step
-
-
-def decomposed(ep):
-    return ep.run_decompositions({})
 
 
 def running_mean():
@@ -55,6 +77,10 @@ def running_mean():
 )
 def export_running_mean():
     return run_twice(running_mean, lambda ep: ep)
+
+
+def decomposed(ep):
+    return ep.run_decompositions({})
 
 
 @program(
@@ -95,7 +121,7 @@ def decompose_clamped_parameter():
             self.gain.clamp_(max=1)
         return x * self.gain
 
-    make = lambda: Function(forward, gain=nn.Parameter(torch.arange(4.0)))
+    make = lambda: Model(forward, gain=nn.Parameter(torch.arange(4.0)))
     return run_twice(make, decomposed)
 
 
@@ -109,7 +135,7 @@ def decompose_clamped_parameter():
 def decompose_and_load_tied_weights():
     weight = nn.Parameter(large())
     forward = lambda m, x: x * m.first[:3] + m.second[3:6] + m.offsets[0]
-    model = Function(forward, first=weight, second=weight, offsets=[torch.ones(4)])
+    model = Model(forward, first=weight, second=weight, offsets=[torch.ones(4)])
     return run_exported(model, lambda ep: saved_and_loaded(decomposed(ep)))
 
 
@@ -126,7 +152,7 @@ def unflatten_no_grad_block():
 
 @program("export", "dead_code_keeps_norm_statistics")
 def unflatten_batch_norm_in_training():
-    make = lambda: Function(lambda m, x: m.norm(x), norm=nn.BatchNorm1d(4))
+    make = lambda: Model(lambda m, x: m.norm(x), norm=nn.BatchNorm1d(4))
     return run_twice(make, lambda ep: ep, unflatten)
 
 
@@ -140,16 +166,3 @@ def export_mask_built_on_first_use():
 
     make = lambda: nn.Sequential(with_buffers(forward, mask=None))
     return run_twice(make, lambda ep: ep)
-
-
-@program("export", "aoti_updates_parameters")
-def unlift_batch_norm_for_aot_inductor():
-    def step():
-        model = Function(lambda m, x: (m.norm(x),), norm=nn.BatchNorm1d(4))
-        with torch.no_grad():
-            gm = _unlift_graph(
-                model, *aot_export_module(model, (X,), trace_joint=False)
-            )
-        return [gm.code, sorted(gm.meta["mutated_named_buffers"])], gm
-
-    return step

@@ -1,10 +1,27 @@
-"""Ordinary programs near the fixes to Inductor's operators."""
-
-from parity_programs import Function, program, run_compiled, run_exported
+from harness import (
+    Model,
+    program,
+    run_compiled,
+    X,
+)
 
 import torch
-import torch.nn.functional as F
-from torch import nn
+
+
+@program(
+    "inductor",
+    "aoti_checks_guards",
+    "noop_arithmetic_returns_new_tensor",
+    "reinplacing_returns_new_tensor",
+)
+def compile_cache_update_with_unit_gain():
+    def forward(self, x):
+        self.cache.index_copy_(0, self.rows, x * 1.0)
+        return [self.cache.sum(0) * torch.ones(4), self.cache[:3] + 1]
+
+    model = Model(forward, rows=torch.arange(3))
+    model.register_buffer("cache", torch.zeros(1 << 22, 4))
+    return run_compiled(model, X)
 
 
 @program(
@@ -36,15 +53,4 @@ def compile_image_statistics():
             x.as_strided_scatter(windows, (3, 8), (64, 1)),
         ]
 
-    return run_compiled(Function(forward), torch.arange(256.0).view(4, 64))
-
-
-@program("export", "mixed_decompositions_keep_dtypes")
-def decompose_norms_and_margin_loss():
-    def forward(self, x):
-        return F.soft_margin_loss(self.norms(x), x.sign())
-
-    norms = nn.Sequential(nn.LayerNorm(4), nn.GroupNorm(2, 4), nn.BatchNorm1d(4).eval())
-    return run_exported(
-        Function(forward, norms=norms), lambda ep: ep.run_decompositions()
-    )
+    return run_compiled(Model(forward), torch.arange(256.0).view(4, 64))

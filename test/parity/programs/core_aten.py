@@ -1,6 +1,12 @@
 """Programs that stock torch decomposes to Core ATen. Each gives the operators outside it."""
 
-from parity_programs import Function, OTHER, perceptron, program, X
+from harness import (
+    Model,
+    OTHER,
+    perceptron,
+    program,
+    X,
+)
 
 import torch
 from torch import nn
@@ -26,10 +32,6 @@ def decomposed(*models, **options):
     return step
 
 
-def with_buffer(forward):
-    return Function(forward, total=nn.Buffer(torch.ones(4)))
-
-
 @program("core", "trace_data_assignment")
 def core_data_idioms():
     def dense(self, x):
@@ -41,7 +43,11 @@ def core_data_idioms():
         self.linear.weight.data = self.linear.weight.clamp(-1, 1)
         return self.linear(x)
 
-    return decomposed(Function(dense), Function(clip, linear=nn.Linear(4, 4)))
+    return decomposed(Model(dense), Model(clip, linear=nn.Linear(4, 4)))
+
+
+def with_buffer(forward):
+    return Model(forward, total=nn.Buffer(torch.ones(4)))
 
 
 @program("core", "replaced_buffers_keep_initial_value")
@@ -101,7 +107,7 @@ def branches(self, x):
 def ordinary_models():
     modules = {"layers": perceptron(), "lstm": nn.LSTM(4, 2), "gru": nn.GRU(4, 2)}
     functions = literals, arithmetic, indices, branches
-    return *map(Function, functions), Function(layers, **modules)
+    return *map(Model, functions), Model(layers, **modules)
 
 
 @program("core", "trace_tensor_constructors", "constants_follow_writes")

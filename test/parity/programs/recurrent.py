@@ -1,10 +1,15 @@
-"""Recurrent layers and packed sequences that are right on stock torch."""
-
-from parity_programs import Function, OTHER, program, run_exported
+from harness import (
+    Model,
+    OTHER,
+    program,
+    run_exported,
+    X,
+)
 
 import torch
 from torch import nn
-from torch.export import Dim
+from torch._higher_order_ops.scan import scan
+from torch.export import Dim, export
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 
@@ -14,7 +19,7 @@ def decompose_static_length():
         steps = torch.stack([x, x.cos()])
         return self.gru(self.lstm(steps)[0])
 
-    model = Function(forward, lstm=nn.LSTM(4, 3), gru=nn.GRU(3, 2, bidirectional=True))
+    model = Model(forward, lstm=nn.LSTM(4, 3), gru=nn.GRU(3, 2, bidirectional=True))
     return run_exported(
         model, lambda ep: ep.run_decompositions(), dynamic_shapes=({0: Dim.DYNAMIC},)
     )
@@ -35,5 +40,29 @@ def compile_around_packed_sequence():
     def step():
         result = torch.compile(function, backend=backend)(OTHER)
         return [result, len(graphs)], graphs[0]
+
+    return step
+
+
+def running_product():
+    def forward(self, x):
+        return scan(lambda carry, row: (carry * row, carry + row), x[0].cos(), x)
+
+    return export(Model(forward), (X,)).module()
+
+
+@program("export", "scan_runs_without_tracing")
+def differentiate_exported_scan():
+    module, x = running_product(), OTHER.clone().requires_grad_()
+    return lambda: (torch.autograd.grad(module(x)[1].sum(), x), module)
+
+
+@program("export", "exported_scan_compiles")
+def export_static_scan_again():
+    module = running_product()
+
+    def step():
+        ep = export(module, (X,), strict=True)
+        return ep.module()(OTHER), ep.graph_module
 
     return step

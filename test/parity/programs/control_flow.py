@@ -1,0 +1,44 @@
+from harness import (
+    Model,
+    program,
+    run_exported,
+    saved_and_loaded,
+)
+
+import torch
+from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops.scan import scan
+from torch.export import Dim
+
+
+@program(
+    "export",
+    "control_flow_closes_over_numbers",
+    "control_flow_holds_effects",
+    "control_flow_reads_aliased_inputs",
+    "scan_keeps_carries_apart",
+)
+def decompose_control_flow_over_a_size():
+    def forward(self, x):
+        rows, step = x.shape[0], torch.zeros(())
+        y = torch.cond(x.sum() > 0, lambda v: v * rows, lambda v: v + rows, (x,))
+        y = map_rows(lambda row: row + x.sum(0), y)
+        _, y = torch.while_loop(
+            lambda i, v: i < 2, lambda i, v: (i + 1, v.sin() + x), (step, y)
+        )
+        return scan(lambda carry, row: (carry + row, carry * row), x.sum(0), y)
+
+    return run_exported(
+        Model(forward),
+        lambda ep: saved_and_loaded(ep.run_decompositions({})),
+        dynamic_shapes=({0: Dim.AUTO},),
+    )
+
+
+@program("export", "control_flow_holds_effects")
+def decompose_inverse_beside_unused_branch():
+    def forward(self, x):
+        torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+        return torch.linalg.inv(x.T @ x + torch.eye(4))
+
+    return run_exported(Model(forward), lambda ep: ep.run_decompositions({}))
