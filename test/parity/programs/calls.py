@@ -39,6 +39,7 @@ def run_batched(prepare):
 @program(
     "export",
     "dict_inputs_match_by_key",
+    "guards_check_none_arguments",
     "guards_find_their_inputs",
     "loaded_program_keeps_guards",
     "save_keeps_dict_keys",

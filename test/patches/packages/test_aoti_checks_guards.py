@@ -122,6 +122,25 @@ class TestAotiChecksGuards(TestCase):
         del refused
         self.assertIsNone(alive())
 
+    def test_what_only_compiled_code_assumes(self):
+        class Model(torch.nn.Module):
+            def forward(self, x, cache, y):
+                cache.add_(1)
+                return x.diagonal().sum(), (y + cache).squeeze()
+
+        model, auto = Model(), {0: Dim.AUTO}
+        x, cache, y = torch.randn(3, 5), torch.randn(4), torch.randn(4)
+        shapes = {0: Dim.AUTO, 1: Dim.AUTO}, auto, auto
+        compiled = package(export(model, (x, cache, y), dynamic_shapes=shapes))
+        x = torch.randn(6, 7)
+        self.assertEqual(compiled(x, cache.clone(), y), model(x, cache.clone(), y))
+        with self.assertRefused(r"compiled for x.size\(0\) <= x.size\(1\)"):
+            compiled(x.t(), cache, y)
+        with self.assertRefused("Input y shares memory with cache"):
+            compiled(x, cache, cache)
+        with self.assertRefused("Guard failed: .* != 1"):
+            compiled(x, cache[:1], y[:1])
+
     def test_variable_turns_the_checks_off(self):
         program = export(
             torch.nn.ReLU(), (torch.randn(3),), dynamic_shapes=[{0: Dim("n", max=4)}]

@@ -3,6 +3,7 @@ import torch
 from torch._higher_order_ops.scan import scan, scan_op
 from torch.export import export
 from torch.testing._internal.common_utils import run_tests, TestCase
+from torch.utils.flop_counter import FlopCounterMode
 
 
 class Recurrence(torch.nn.Module):
@@ -52,6 +53,17 @@ class TestScanRunsWithoutTracing(TestCase):
         self.assertEqual(
             results(module, module.weight), results(model.loop, model.weight)
         )
+
+    def test_functional_gradient_and_count_of_flops(self):
+        model, xs = Recurrence().requires_grad_(False), torch.randn(4, 3)
+
+        def results(function):
+            with FlopCounterMode(display=False) as counter:
+                function(xs)
+            gradient = torch.func.grad(lambda xs: function(xs)[1].sum())(xs)
+            return gradient, counter.get_total_flops()
+
+        self.assertEqual(results(export(model, (xs,)).module()), results(model.loop))
 
     def test_results_may_be_written_before_backward(self):
         def body(carry, x):

@@ -108,10 +108,17 @@ class TestDerivedDimAcceptsMinimum(TestCase):
             lambda y: y if y.shape[2] == 1 else -y,
             lambda y: y if max(1, y.shape[2]) > 1 else -y,
             lambda y: y[..., :2].sum(2),
+            lambda y: y.mT.contiguous().relu_().mT + y,  # no copy at a size of 1
         ):
-            module = self.after_convolution(function)[1].module()
-            with self.assertRaisesRegex(AssertionError, "Guard failed"):
-                module(torch.randn(2, 4, 3))
+            ep = self.after_convolution(function)[1]
+            for module in (ep.module(), ep.run_decompositions().module()):
+                with self.assertRaisesRegex(AssertionError, "Guard failed"):
+                    module(torch.randn(2, 4, 3))
+
+    def test_write_that_cannot_tell_a_copy_from_a_view(self):
+        model, ep = self.after_convolution(lambda y: y.mT.contiguous().relu_())
+        x = torch.randn(2, 4, 3)
+        self.assertEqual(ep.run_decompositions().module()(x), model(x))
 
 
 if __name__ == "__main__":

@@ -39,6 +39,27 @@ class TestSqueezeRejectsSizeOne(TestCase):
         self.assertEqual(module(torch.arange(3.0)), function(torch.arange(3.0)))
         self.assertRaisesRegex(RuntimeError, "assertion", module, torch.eye(3)[0])
 
+    def test_rank_that_is_read_before_the_result_is_returned(self):
+        def function(x):
+            y = x.squeeze().sigmoid()
+            return y.unsqueeze(0) if y.ndim == 0 else y
+
+        for strict in (False, True):
+            module = exported(function, strict).module()
+            self.assertRaisesRegex(AssertionError, "!= 1", module, torch.ones(1, 1))
+
+    def test_rank_that_nothing_can_tell(self):
+        x = torch.ones(1, 1)
+        for function in (
+            lambda x: x.squeeze().sum(),
+            lambda x: x.squeeze().exp().view(-1),
+            lambda x: x.squeeze().sigmoid(),
+            lambda x: x.index_select(0, x[:, 0].nonzero().squeeze()),
+        ):
+            ep = exported(function)
+            for module in (ep.module(), ep.run_decompositions().module()):
+                torch.testing.assert_close(module(x), function(x))
+
     def test_squeeze_of_a_static_dimension_accepts_one(self):
         module = exported(lambda x: x.squeeze(-1)).module()
         self.assertEqual(module(torch.ones(1, 1)), torch.ones(1))

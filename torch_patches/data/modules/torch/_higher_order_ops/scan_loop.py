@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import DispatchKey
+from torch._C._functorch import TransformType
 from torch._higher_order_ops.utils import _in_hop_compile
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 
 __all__ = ["runs_as_loop", "scan_loop"]
@@ -23,18 +25,28 @@ def runs_as_loop(
     additional_inputs: Sequence[Any],
     mutated_arg_indices: str = "",
 ) -> bool:
-    """True if autograd is to record a scan of real tensors, and nothing traces it."""
+    """True if something is to record a scan of real tensors, and nothing traces it."""
     tensors = [t for t in (*init, *xs, *additional_inputs) if isinstance(t, Tensor)]
+    modes = _get_current_dispatch_mode_stack()
+    if dispatch_key == DispatchKey.FuncTorchDynamicLayerFrontMode:
+        transform = torch._C._functorch.peek_interpreter_stack().key()
+        is_recorded = transform in (TransformType.Grad, TransformType.Jvp)
+    elif dispatch_key == DispatchKey.Python:
+        is_recorded = bool(modes)  # such as a counter of FLOPs
+    else:
+        is_recorded = (
+            torch._C._dispatch_is_included_in_alias(dispatch_key, DispatchKey.Autograd)
+            and torch.is_grad_enabled()
+            and any(t.requires_grad for t in tensors)
+        )
     return (
-        torch._C._dispatch_is_included_in_alias(dispatch_key, DispatchKey.Autograd)
-        and torch.is_grad_enabled()
+        is_recorded
         and not mutated_arg_indices
         # Who calls scan() itself keeps the partition, which saves fewer tensors.
         and not _in_hop_compile()
-        and torch._C._len_torch_dispatch_stack() == 0
+        and not any(hasattr(mode, "_mode_key") for mode in modes)  # as tracers have
         and all(type(t) in (Tensor, torch.nn.Parameter) for t in tensors)
         and not any(map(torch._is_functional_tensor, tensors))
-        and any(t.requires_grad for t in tensors)
         and len(xs) > 0
         and len(xs[0]) > 0
     )

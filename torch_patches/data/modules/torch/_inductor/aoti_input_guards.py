@@ -5,19 +5,25 @@ import functools
 import re
 from typing import Any
 
+import sympy
+
 import torch
 import torch.utils._pytree as pytree
+from torch._subclasses._tensor_writes import written_nodes
 from torch.export._input_guards import (
     code_and_text,
     guards_on_inputs,
     input_paths,
     name_of,
 )
+from torch.export._squeezed_sizes import sizes_that_must_not_be_one
 from torch.export._unlift import _get_input_guards_for_graph
+from torch.utils._ordered_set import OrderedSet
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from . import config
+from .codegen.cpp_input_checks import assume
 
 
 _DIMENSION = re.compile(r"args\[(\d+)\]\.(size|stride)\(\)\[(\d+)\]")
@@ -108,6 +114,31 @@ def _checked_ranges(
     }
 
 
+def _reads_after_writes(
+    graph: torch.fx.Graph, inputs: list[torch.fx.Node]
+) -> list[tuple[int, int]]:
+    """Compiled code writes to its inputs last, which shows if two of them are one."""
+
+    def memory(node: torch.fx.Node) -> object:
+        value = node.meta.get("val")
+        has_storage = torch.is_tensor(value) and torch._C._has_storage(value)
+        return value.untyped_storage()._cdata if has_storage else node
+
+    index_of = {memory(node): index for index, node in enumerate(inputs)}
+
+    def indices(nodes: list[torch.fx.Node]) -> list[int]:
+        return [index_of[key] for key in map(memory, nodes) if key in index_of]
+
+    written: OrderedSet[int] = OrderedSet()
+    pairs: OrderedSet[tuple[int, int]] = OrderedSet()
+    for node in graph.nodes:
+        writes = indices(written_nodes(node))
+        reads = [i for i in indices(node.all_input_nodes) if i not in writes]
+        pairs.update((w, r) for w in written for r in reads if w != r)
+        written.update(writes)
+    return list(pairs)
+
+
 def input_options(
     gm: torch.fx.GraphModule,
     args: tuple[Any, ...],
@@ -148,8 +179,17 @@ def input_options(
                 "Make the sizes in it static, or branch on a simpler condition."
             ) from None
         conditions[condition] = f"Guard failed: {message}"
+    names = list(map(name_of, paths))
+    for written, read in _reads_after_writes(gm.graph, nodes):
+        conditions[f"checks.are_apart({written}, {read})"] = (
+            f"Input {names[read]} shares memory with {names[written]}, which the model "
+            "writes to before it reads the other. Pass a clone."
+        )
+    # Unlike a graph, compiled code gives each output the rank that it was traced with.
+    for size in sizes_that_must_not_be_one(gm):
+        assume(size.node.shape_env, sympy.Ne(size.node.expr, 1))
     return {
-        "aot_inductor.input_names": list(map(name_of, paths)),
+        "aot_inductor.input_names": names,
         "aot_inductor.input_guards": conditions,
     }
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import sympy
 
@@ -17,6 +18,7 @@ from .cpp_utils import cexpr
 
 _HEADER = Path(__file__).parent / "aoti_runtime" / "input_checks.h"
 _SHIM_DEVICES = ("cpu", "cuda", "meta", "mps", "mtia", "xpu")
+_assumed: WeakKeyDictionary[Any, OrderedSet[sympy.Basic]] = WeakKeyDictionary()
 
 
 def _literal(text: str) -> str:
@@ -92,13 +94,28 @@ class _Symbols:
         return expr.free_symbols <= self.names.keys()
 
 
-def _assumed_equalities(symbols: _Symbols) -> Iterator[str]:
+def assume(shape_env: Any, fact: sympy.Basic) -> None:
+    """The code that is being generated is wrong for sizes that break this relation."""
+    _assumed.setdefault(shape_env, OrderedSet()).add(fact)
+
+
+def assume_order(sizevars: Any, left: Any, right: Any) -> None:
+    for order in sympy.Le(left, right), sympy.Le(right, left):
+        fact = order.xreplace(sizevars.inv_precomputed_replacements)
+        if fact.xreplace(sizevars.shape_env.backed_var_to_val) is sympy.true:
+            return assume(sizevars.shape_env, fact)
+
+
+def _assumptions(symbols: _Symbols) -> Iterator[str]:
     """Inductor's other guards only choose between ways that serve any size."""
     shape_env = V.graph.sizevars.shape_env
-    for fact in OrderedSet(shape_env.replace(guard.expr) for guard in shape_env.guards):
-        if isinstance(fact, sympy.Eq) and symbols.knows(fact):
+    guards = (guard.expr for guard in shape_env.guards)
+    facts = [*(g for g in guards if g.is_Equality), *_assumed.get(shape_env, ())]
+    for fact in OrderedSet(map(shape_env.replace, facts)):
+        if isinstance(fact, sympy.Rel) and symbols.knows(fact):
             left, right = (side.xreplace(symbols.names) for side in fact.args)
-            message = f"Guard failed: the model was compiled for {left} == {right}"
+            relation = f"{left} {fact.rel_op} {right}"
+            message = f"Guard failed: the model was compiled for {relation}"
             yield f"checks.expect({cexpr(fact)}, {_literal(message)});"
 
 
@@ -118,7 +135,7 @@ def _checks(inputs: list[_Input]) -> Iterator[str]:
         is_written = str(x.is_written).lower()
         yield f"checks.give_strides({x.index}, {_braces(x.strides)}, {is_written});"
     yield from (line for on_strides, line in guards if on_strides)
-    yield from _assumed_equalities(symbols)
+    yield from _assumptions(symbols)
 
 
 def with_input_checks(wrapper: Any, run_impl: str) -> str:

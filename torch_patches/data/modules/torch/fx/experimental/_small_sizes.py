@@ -7,7 +7,9 @@ convolution's output or ``size // 3``, has no such range. There the same questio
 a guard, although the code that was traced for the general case serves a 1 too.
 """
 
+import itertools
 import weakref
+from collections import defaultdict
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TYPE_CHECKING
@@ -15,6 +17,7 @@ from typing import Any, TYPE_CHECKING
 import sympy
 
 import torch
+from torch._subclasses._tensor_writes import written_nodes
 from torch.utils._sympy.functions import Max
 
 
@@ -26,11 +29,14 @@ if TYPE_CHECKING:
 __all__ = [
     "choosing_strides",
     "differs",
-    "guards_for_branches",
+    "guards_still_needed",
     "in_example",
     "needs_no_guard",
     "note_branch",
 ]
+
+aten = torch.ops.aten
+_MAY_COPY = (aten.contiguous, aten.reshape, aten.reshape_as, aten.flatten, aten.ravel)
 
 
 @dataclass
@@ -113,7 +119,36 @@ def note_branch(node: "SymNode") -> None:
         _facts(node.shape_env).of_branches.add(fact)
 
 
-def guards_for_branches(shape_env: "ShapeEnv") -> list[sympy.Basic]:
+def guards_still_needed(
+    shape_env: "ShapeEnv", graph: torch.fx.Graph
+) -> list[sympy.Basic]:
+    if _facts(shape_env).unguarded and _write_tells_copy_from_view(graph):
+        facts = map(shape_env.replace, _facts(shape_env).unguarded)
+        return sorted((fact for fact in facts if fact.free_symbols), key=str)
+    return _guards_for_branches(shape_env)
+
+
+def _write_tells_copy_from_view(graph: torch.fx.Graph) -> bool:
+    """At a size of 1, ``contiguous`` and ``reshape`` may give a view, and no copy."""
+
+    def memory(nodes: Any) -> set[object]:
+        values = (node.meta.get("val") for node in nodes)
+        dense = (t for t in values if torch.is_tensor(t) and torch._C._has_storage(t))
+        return {t.untyped_storage()._cdata for t in dense}
+
+    twins: defaultdict[object, set[object]] = defaultdict(set)
+    stale: set[object] = set()
+    for node in graph.nodes:
+        if stale & memory(node.all_input_nodes):
+            return True
+        if getattr(node.target, "overloadpacket", None) in _MAY_COPY:
+            for a, b in itertools.permutations(memory([node, node.args[0]]), 2):
+                twins[a].add(b)
+        stale.update(*(twins[written] for written in memory(written_nodes(node))))
+    return bool(stale & memory(graph.find_nodes(op="placeholder")))
+
+
+def _guards_for_branches(shape_env: "ShapeEnv") -> list[sympy.Basic]:
     """
     ``if size > 1`` gets its answer from the size's range, with no guard. Where an
     operator's guard would have kept a 1 from the wrong branch, it must still stay out.

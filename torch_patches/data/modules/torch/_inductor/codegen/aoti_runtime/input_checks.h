@@ -112,6 +112,13 @@ class InputChecks {
     return offset;
   }
 
+  bool are_apart(size_t first, size_t second) const {
+    void *a, *b;
+    AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch_get_data_ptr(handles_[first], &a));
+    AOTI_TORCH_ERROR_CODE_CHECK(aoti_torch_get_data_ptr(handles_[second], &b));
+    return a != b || a == nullptr;
+  }
+
   static void expect(bool guard, const char* message) {
     if (!guard) {
       throw std::runtime_error(message);
