@@ -1,10 +1,13 @@
 # Owner(s): ["oncall: export"]
+import operator
 import warnings
+from collections import deque
+from types import SimpleNamespace
 
 from helpers import Stateful, three_calls
 
 import torch
-from torch.export import export, unflatten
+from torch.export import Dim, export, unflatten
 from torch.testing._internal.common_utils import run_tests, TestCase
 
 
@@ -15,6 +18,34 @@ def nested(step):
 def delay(m, x):
     oldest, m.a, m.b = m.a, m.b, x + m.b.t()
     return oldest
+
+
+def holding(step, **attributes):
+    model = Stateful(step)
+    vars(model).update(attributes)
+    return model
+
+
+def growing(build, read, is_short=operator.lt):
+    def step(m, x):
+        n = x.shape[0]
+        if m.table is None or is_short(m.length, n):
+            m.length, m.table = n, build(n)
+        return x + read(m.table, n).sum()
+
+    return holding(step, table=None, length=0)
+
+
+def head(table, n):
+    return table[:n]
+
+
+def tail(table, n):
+    return table[-n:]
+
+
+def corner(table, n):
+    return table[..., :n, :n]
 
 
 class TestExportKeepsStateAssignments(TestCase):
@@ -261,6 +292,120 @@ class TestExportKeepsStateAssignments(TestCase):
             module = self.export(model).module()
         self.assertEqual(module(torch.ones(2, 2)), torch.full((2, 2), 5.0))
         self.assertEqual(model.original_a, torch.ones(2, 2))
+
+    def check_lengths(self, *how):
+        shapes = ({0: Dim.AUTO},)
+        module = export(growing(*how), (torch.ones(6),), dynamic_shapes=shapes).module()
+        eager = growing(*how)
+        for x in map(torch.randn, (6, 9, 4)):
+            self.assertEqual(module(x), eager(x))
+
+    def test_table_that_a_longer_one_extends(self):
+        def rotary(n):
+            angles = torch.outer(torch.arange(n), torch.arange(2.0))
+            return torch.cat([angles, angles], -1).cos()
+
+        def sinusoid(n):
+            table = torch.zeros(n, 4)
+            table[:, ::2] = torch.arange(n).unsqueeze(1).sin()
+            return 1 - table
+
+        def mask(n):
+            future = ~torch.ones(n, n, dtype=torch.bool).tril()
+            return torch.zeros(n, n).masked_fill_(future, -9).view(1, n, n)
+
+        for build, read in (rotary, head), (sinusoid, head), (mask, corner):
+            self.check_lengths(build, read)
+
+    def test_table_that_a_longer_one_does_not_extend(self):
+        for build, read in (
+            (torch.arange, tail),
+            (torch.arange, lambda table, n: table),
+            (lambda n: torch.arange(n).flip(0), head),
+            (lambda n: torch.arange(n).float().softmax(0), head),
+            (lambda n: torch.arange(n * n).view(n, n), corner),
+            (lambda n: torch.ones(n, n) @ torch.ones(n, n), corner),
+        ):
+            with self.assertRaisesRegex(RuntimeError, "to table: .* would not match"):
+                self.check_lengths(build, read)
+
+    def test_table_that_only_a_shorter_call_reuses(self):
+        self.check_lengths(torch.arange, head, operator.le)
+        with self.assertRaisesRegex(RuntimeError, "to table: .* would not match"):
+            self.check_lengths(torch.arange, tail, operator.le)
+
+    def test_state_in_an_object(self):
+        def step(m, x):
+            m.held.total, m.held.unread = m.held.total + x, x * 2
+            return m.held.total
+
+        total = torch.ones(2, 2)
+        model = holding(step, held=SimpleNamespace(total=total, unread=total + 1))
+        self.assertRefused(model, "to held.total: a program keeps no state")
+        self.assertIs(model.held.total, total)
+
+    def test_delay_lines(self):
+        def grows(m, x):
+            m.line.append(x)
+            return x + m.line[-4] if len(m.line) >= 4 else x + 0
+
+        def shifts(m, x):
+            m.line.append(x)
+            return x + m.line.popleft()
+
+        self.assertRefused(holding(grows, line=[]), "to line.* would not match")
+        line = deque([torch.zeros(2, 2)] * 4)
+        self.assertRefused(holding(shifts, line=line), "to line.* would not match")
+
+    def test_log_needs_two_more_calls(self):
+        def step(m, x):
+            calls.append(x)
+            m.log.append({"output": x * 2})
+            return m.log[-1]["output"]
+
+        calls, model = [], holding(step, log=[])
+        self.assertEqual(self.export(model).module()(model.a), model.b)
+        self.assertEqual((len(calls), model.log), (3, []))
+
+    def test_scratch_space_that_each_call_overwrites(self):
+        def lazy(write):
+            def step(m, x):
+                if m.scratch is None:
+                    m.scratch = torch.zeros(2, 2)
+                write(m.scratch, x)
+                return m.scratch * 2
+
+            return holding(step, scratch=None)
+
+        for write in (
+            lambda t, x: t[1:].copy_(x[:1]),
+            lambda t, x: t.chunk(2)[1].copy_(x[:1]),
+            lambda t, x: torch.mm(x, x, out=t),
+        ):
+            module = self.export(lazy(write)).module()
+            self.assertEqual(three_calls(module), three_calls(lazy(write)))
+        self.assertRefused(lazy(lambda t, x: t[1:].add_(x[:1])), "to scratch")
+        self.assertRefused(lazy(lambda t, x: torch.add(t, x, out=t)), "to scratch")
+
+    def test_cast_cache_that_is_read_where_it_was_written(self):
+        def step(m, x):
+            m.a = m.a.to(x)
+            m.a[:1] = x[:1] / 3
+            return x * m.a[:1]
+
+        module = self.export(Stateful(step, torch.half)).module()
+        eager = Stateful(step, torch.half)
+        self.assertEqual(three_calls(module)[0], three_calls(eager)[0])
+
+    def test_reduction_of_one_element(self):
+        def step(m, x):
+            m.a = torch.max(m.a.max(), x.max())
+            return x / m.a
+
+        model, eager = Stateful(step), Stateful(step)
+        model.a, eager.a = torch.zeros(1), torch.zeros(1)
+        module = self.export(model).module()
+        self.assertEqual(three_calls(module)[0], three_calls(eager)[0])
 
 
 if __name__ == "__main__":

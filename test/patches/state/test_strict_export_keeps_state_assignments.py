@@ -1,4 +1,6 @@
 # Owner(s): ["oncall: export"]
+from collections import deque
+
 from helpers import Stateful, three_calls
 
 import torch
@@ -13,6 +15,17 @@ def nested(step):
 def delay(m, x):
     oldest, m.a, m.b = m.a, m.b, x + m.b.t()
     return oldest
+
+
+class Held:
+    def __init__(self, total):
+        self.total = total
+
+
+def holding(step, held):
+    model = Stateful(step)
+    model.held = held
+    return model
 
 
 class TestStrictExportKeepsStateAssignments(TestCase):
@@ -91,6 +104,58 @@ class TestStrictExportKeepsStateAssignments(TestCase):
         for step in (mask, stash):
             module = self.export(lazy(step)).module()
             self.assertEqual(three_calls(module)[0], three_calls(lazy(step))[0])
+
+    def test_state_in_containers(self):
+        def in_dict(m, x):
+            m.held["total"] = m.held["total"] + x
+            return m.held["total"]
+
+        def in_object(m, x):
+            m.held.total = m.held.total + x
+            return m.held.total
+
+        def window(m, x):
+            m.held.append(x)
+            return sum(m.held)
+
+        def delay_line(m, x):
+            m.held.append(x)
+            return x + m.held.pop(0)
+
+        zeros = torch.zeros(2, 2)
+        for step, held in (
+            (in_dict, {"total": zeros}),
+            (in_object, Held(zeros)),
+            (window, deque(maxlen=3)),
+            (delay_line, [zeros] * 4),
+        ):
+            with self.assertRaisesRegex(RuntimeError, "to held.* would not match"):
+                self.export(holding(step, held))
+
+    def test_log(self):
+        def step(m, x):
+            m.held.append(x * 2)
+            return m.held[-1]
+
+        module = self.export(holding(step, [])).module()
+        self.assertEqual(three_calls(module)[0], three_calls(holding(step, []))[0])
+
+    def test_buffer_that_a_branch_reads_first(self):
+        def step(m, x):
+            m.a = torch.cond(x.sum() > 0, lambda: m.a + x, lambda: m.a - x)
+            return m.a * 2
+
+        module = self.export(nested(step)).module()
+        self.assertEqual(three_calls(module)[0], three_calls(nested(step))[0])
+
+    def test_branches_beside_a_stash(self):
+        def step(m, x):
+            m.a = torch.cond(x.sum() > 0, torch.add, torch.sub, (m.a, x))
+            m.held = m.a
+            return m.a * 2
+
+        module = self.export(holding(step, None)).module()
+        self.assertEqual(three_calls(module)[0], three_calls(holding(step, None))[0])
 
 
 if __name__ == "__main__":

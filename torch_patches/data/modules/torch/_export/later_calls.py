@@ -6,12 +6,19 @@ the model in a row, and compares them with as many calls of the program.
 
 import copy
 import warnings
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.utils._pytree as pytree
-from torch._export.state_assignments import Findings, findings, layout, plain_attributes
+from torch._export.state_assignments import (
+    entries,
+    Findings,
+    findings,
+    layout,
+    reachable,
+)
 from torch._export.value_numbering import Cell, Run
 from torch.export.dynamic_shapes import Dim
 from torch.fx.experimental.symbolic_shapes import free_symbols
@@ -20,6 +27,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 __all__ = ["check_later_calls"]
 
 _MOST_CALLS, _LONG = 32, 1 << 20
+_TABLES = list, deque, dict
 _WARM_UP = "or call the model once before export"
 _REASONS = {
     "unset": f"it holds no value yet. Register it with an initial value, {_WARM_UP}",
@@ -29,16 +37,40 @@ _REASONS = {
     "flag": f"a plain attribute changes with it. Keep that in a buffer, {_WARM_UP}",
     "attribute": "a program keeps no state in a plain attribute. Register a buffer",
 }
+_MISMATCH = "Later calls would not match the model's"
 _CHANGES = "it changes {}. Give it its final form before export, or pass it to forward"
+
+
+class _Log:
+    """Stands in for a container that grows, so that reading an older entry fails."""
+
+    latest: Any = None
+
+    def __getitem__(self, key: Any) -> Any:
+        if self.latest is None or self.latest[0] != key:
+            raise RuntimeError("forward reads what an earlier call stored")
+        return self.latest[1]
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        self.latest = key, item
+
+    def append(self, item: Any) -> None:
+        self[-1] = item
+
+    def extend(self, items: Any) -> "_Log":
+        self.latest = None
+        return self
+
+    __add__ = __iadd__ = extend
 
 
 class _Calls(torch.nn.Module):
     """Calls a model once for each list of inputs, and returns its state after each."""
 
-    def __init__(self, found: Findings, spec: Any, long: dict[str, list[int]]) -> None:
+    def __init__(self, found: Findings, spec: Any, long: Any, logs: set[str]) -> None:
         super().__init__()
         self.model, self.spec, self.watched = found.model, spec, [*found.doubts]
-        self.long = []
+        self.long, self.logs = [], logs
         for fqn, shape in long.items():
             path, _, name = fqn.rpartition(".")
             self.long.append((self.model.get_submodule(path), name, shape))
@@ -74,7 +106,7 @@ class _Program(Run):
         self.gm, self.width, self.cells = artifact.aten.gm, width, dict[object, Cell]()
         self.state = dict(model.named_parameters(remove_duplicate=False))
         self.state |= dict(model.named_buffers(remove_duplicate=False))
-        attributes = plain_attributes(model).values()
+        attributes = filter(torch.is_tensor, dict(reachable(model)).values())
         self.layouts = set(map(layout, (*self.state.values(), *attributes)))
         known = artifact.aten.constants | self.state
         specs = artifact.aten.sig.input_specs
@@ -106,18 +138,21 @@ class _Program(Run):
         nodes = self.gm.graph.output_node().args[0]
         results = zip(nodes, self.run(self.gm, cells))
         values = {node: cell.read() for node, cell in results if isinstance(cell, Cell)}
+        self.extents = True
         return [self.operand(node, values, is_element=True) for node in nodes]
 
 
-def _compare(program: _Program, eager: _Program, traced: Any) -> tuple[bool, Any, Any]:
-    """Whether the outputs match, how the state differs after each call, and the state."""
-    # Outputs must not depend on the sizes of earlier calls, unless forward compares them
-    # with this call's: it may refill a table that has another length, or is too short.
+def _may_shrink(eager: _Program, traced: Any) -> bool:
+    """Whether a trace also holds for calls that get shorter and shorter."""
     call_of, guards = dict(eager.symbols), traced.fake_mode.shape_env.guards
-    calls = {g.expr: {call_of.get(s) for s in g.expr.free_symbols} for g in guards}
-    tests = [expr for expr in calls if len(calls[expr] - {None}) > 1]
-    vary = len(call_of) == len(eager.symbols) and not any(e.is_Equality for e in tests)
-    eager.extents = program.extents = not tests
+    sizes = {symbol: _LONG >> call % 16 for symbol, call in eager.symbols}
+    exprs = (g.expr for g in guards if g.expr.free_symbols <= call_of.keys())
+    tests = (e for e in exprs if len({call_of[s] for s in e.free_symbols}) > 1)
+    return len(call_of) == len(eager.symbols) and all(e.subs(sizes) for e in tests)
+
+
+def _compare(program: _Program, eager: _Program, traced: Any, vary: bool) -> Any:
+    """Whether the outputs match, how the state differs after each call, and the state."""
     results = pytree.tree_unflatten(eager.call(1, vary), traced.out_spec)
     matches, stages, states = True, [], [state for _, state in results]
     for call, (outputs, state) in enumerate(results, start=1):
@@ -133,45 +168,82 @@ def _compare(program: _Program, eager: _Program, traced: Any) -> tuple[bool, Any
     return matches, stages, states
 
 
-def _trace(export: Any, found: Findings | None, **options: Any) -> Any:
+def _restore(table: Any, old: list[tuple[Any, Any]]) -> None:
+    if [id(item) for _, item in entries(table)] != [id(item) for _, item in old]:
+        for key, _ in reversed(entries(table)):
+            del table[key]
+        if isinstance(table, dict):
+            table.update(dict(old))
+        else:
+            table.extend(item for _, item in old)
+
+
+def _trace(export: Any, found: Findings, logs: Any = (), **options: Any) -> Any:
+    """Stands in for ``logs``. Leaves a model that is in doubt as it found it."""
+    held = reachable(found.model)
+    tables = {id(t): (n, t) for n, t in held[::-1] if issubclass(type(t), _TABLES)}
+    saved = [(t, entries(t)) for _, t in tables.values()]
+    for name, table in tables.values() if logs else ():
+        for key, _ in entries(table):
+            if f"{name}.{key}".strip(".") in logs:
+                table[key] = _Log()
     token = findings.set(found)
     try:
-        return export(**options)
+        if found.writes_back and not found.left_out:
+            return export(**options)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the first trace gave them
+            return export(**options)
     finally:
         findings.reset(token)
+        if found.doubts or found.attributes or not found.writes_back:
+            for table, old in saved:
+                _restore(table, old)
+
+
+def _grown(model: torch.nn.Module, names: Any) -> set[str]:
+    """The containers in which ``names`` are new."""
+    held, grown = dict(reversed(reachable(model))), set()
+    for name in names - held.keys():
+        while name not in held:
+            name = name.rpartition(".")[0]
+        grown.add(name)
+    return {name for name in grown if isinstance(held[name], (*_TABLES, tuple))}
 
 
 def _trace_calls(
-    export: Any, model: _Calls, first: _Program, count: int, options: Any
-) -> Any:
+    export: Any, model: _Calls, first: _Program, scales: list[int], options: Any
+) -> tuple[Any, Any]:
+    """Traces a call for each scale, which multiplies the dynamic sizes."""
+
     def dims(val: Any) -> Any:
         if isinstance(val, torch.Tensor):
             return [Dim.AUTO if free_symbols(n) else Dim.STATIC for n in val.shape]
         return Dim.AUTO if isinstance(val, torch.SymInt) else None
 
-    def another(t: torch.Tensor) -> torch.Tensor:
-        return copy.deepcopy(t.detach()).requires_grad_(t.requires_grad)
+    def another(leaf: Any, val: Any, scale: int) -> Any:
+        if not torch.is_tensor(leaf):
+            return leaf * scale if isinstance(val, torch.SymInt) else leaf
+        t = copy.deepcopy(leaf.detach())
+        if scale > 1:
+            t = t.repeat([scale if free_symbols(n) else 1 for n in val.shape])
+        return t.requires_grad_(leaf.requires_grad)
 
     leaves = pytree.tree_leaves((options["args"], options["kwargs"]))
-    args = (pytree.tree_map_only(torch.Tensor, another, [leaves] * count),)
+    vals = [val for _, val in first.inputs]
+    args = ([[another(*pair, k) for pair in zip(leaves, vals)] for k in scales],)
     options = dict(options, mod=model, args=args, kwargs={})
     options["orig_in_spec"] = pytree.tree_structure((args, {}))
     options["preserve_module_call_signature"] = ()
     if options["dynamic_shapes"]:
-        options["dynamic_shapes"] = ([[dims(val) for _, val in first.inputs]] * count,)
-    return _trace(export, None, **options)
-
-
-def _traces_once(export: Any, model: _Calls, first: _Program, options: Any) -> bool:
-    try:
-        _trace_calls(export, model, first, 1, options)
-    except Exception:
-        return False
-    return True
+        options["dynamic_shapes"] = ([[*map(dims, vals)]] * len(scales),)
+    later = Findings(model.model, writes_back=False)
+    return _trace(export, later, model.logs, **options), later.attributes.keys()
 
 
 def _refusal(found: Findings, names: Any, cause: str) -> RuntimeError:
-    doubts = found.doubts or dict.fromkeys(found.attributes, "attribute")
+    public_first = sorted(found.attributes, key=lambda name: "._" in f".{name}")
+    doubts = found.doubts or dict.fromkeys(public_first, "attribute")
     name = next((name for name in doubts if name in names), next(iter(doubts)))
     what = "first use of" if doubts[name] == "unset" else "assignment to"
     reason = _REASONS.get(doubts[name], _CHANGES.format(doubts[name]))
@@ -187,37 +259,55 @@ def check_later_calls(export: Callable[..., Any], **options: Any) -> Any:
     # An alias may pass from name to name before a write shows it.
     count = min(2 + [*found.doubts.values()].count("alias"), 8)
     long: dict[str, list[int]] = {}
+    names = set(found.attributes)
+    logs = _grown(found.model, names)
+
+    def trace(scales: list[int]) -> Any:
+        model, width = _Calls(found, spec, long, logs), spec.num_leaves
+        program = _Program(artifact, found.model, width, {})
+        try:
+            traced, assigned = _trace_calls(export, model, program, scales, options)
+        except Exception as error:
+            return error
+        eager = _Program(traced, model, width, program.numbers)
+        for symbol, call in eager.symbols:  # Sizes are compared at the example's.
+            traced.fake_mode.shape_env.backed_var_to_val[symbol] //= scales[call]
+        vary = _may_shrink(eager, traced)
+        return *_compare(program, eager, traced, vary), program, assigned, vary
+
     while True:
-        model = _Calls(found, spec, long)
-        program = _Program(artifact, found.model, spec.num_leaves, {})
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the first trace gave them
-            try:
-                traced = _trace_calls(export, model, program, count, options)
-            except Exception as error:
-                if not (found.doubts or _traces_once(export, model, program, options)):
-                    return artifact  # The state is not what stands in the way.
-                raise _refusal(found, (), "A later call cannot be traced") from error
-            eager = _Program(traced, model, spec.num_leaves, program.numbers)
-            matches, (*earlier, stage), states = _compare(program, eager, traced)
-            # What the model assigns once, the program can compute on each call.
-            once = frozenset(n for n in found.doubts if stage.get(n) == "fixed")
-            if not matches and once - found.left_out:
-                found = Findings(found.model, once | found.left_out)
-                artifact = _trace(export, found, **options)
-                continue
+        result = trace([1] * count)
+        if logs and (isinstance(result, Exception) or not result[0]):
+            logs, result = set(), None
+        if isinstance(result := result or trace([1] * count), Exception):
+            if not found.doubts and isinstance(trace([1]), Exception):
+                return artifact  # The state is not what stands in the way.
+            raise _refusal(found, (), "A later call cannot be traced") from result
+        matches, (*earlier, stage), states, program, assigned, vary = result
+        # What the model assigns once, the program can compute on each call.
+        once = frozenset(n for n in found.doubts if stage.get(n) == "fixed")
+        if not matches and once - found.left_out:
+            found = Findings(found.model, once | found.left_out)
+            artifact = _trace(export, found, **options)
+            continue
         if not matches:
-            raise _refusal(found, stage, "Later calls would not match the model's")
+            raise _refusal(found, stage, _MISMATCH)
         was_long, long = bool(long), {}
         for name in states[0].keys() & states[1].keys():
             old, new = (state[name][1][0] for state in states[:2])
             if old != new and len(old) == len(new):
                 long[name] = [n if m == n else _LONG for m, n in zip(old, new)]
-        # Once the state differs as it did before, later calls can show nothing new.
-        if stage in earlier and (was_long or not long):
+        # Once the state differs as it did before, and has reached no further attribute,
+        # later calls can show nothing new.
+        if stage in earlier and (was_long or not long) and assigned <= names:
             break
+        logs |= _grown(found.model, assigned - names)
+        names |= assigned
         if (count := count * 2) > _MOST_CALLS:
             raise _refusal(found, stage, "Its state does not settle")
+    # A shorter call would take another branch, if the model takes two lengths at all.
+    if not vary and isinstance(result := trace([2, 1]), tuple) and not result[0]:
+        raise _refusal(found, stage, _MISMATCH)
     repeated = {name for name in once if states[-1][name][0].number in program.used}
     if lost := ", ".join(n for n in stage if n in program.state and n not in repeated):
         message = f"The exported program does not keep {lost} as the model does."

@@ -1,8 +1,11 @@
 """Records what forward assigned to buffers and parameters, as calls of ``assign``."""
 
+import sys
+from collections import deque
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -17,6 +20,7 @@ class Findings:
 
     model: torch.nn.Module
     left_out: frozenset[str] = frozenset()
+    writes_back: bool = True
     # Why a copy might not stand for the assignment to a name.
     doubts: dict[str, str] = field(default_factory=dict)
     # Plain attributes that were assigned a tensor, with the value that they had.
@@ -28,6 +32,8 @@ class Findings:
 findings: ContextVar[Findings | None] = ContextVar("findings", default=None)
 CASTS = ("to", "_to_copy", "type_as")
 _MODULE_INTERNALS = frozenset(vars(torch.nn.Module()))
+# Packages whose objects, such as loggers and queues, are not the state of a model.
+_OPAQUE = {"torch", *sys.stdlib_module_names} - {"argparse", "collections", "types"}
 
 
 def op_name(node: Node) -> str:
@@ -61,18 +67,32 @@ def state_of(root: torch.nn.Module) -> dict[str, Any]:
     return {p + name: t for p, table in state_tables(root) for name, t in table.items()}
 
 
-def plain_attributes(root: torch.nn.Module) -> dict[tuple[str, int], object]:
-    return {
-        (f"{path}.{name}".removeprefix("."), index): leaf
-        for path, module in root.named_modules()
-        for name in vars(module).keys() - _MODULE_INTERNALS
-        for index, leaf in enumerate(pytree.tree_leaves(vars(module)[name]))
-    }
+def entries(value: Any) -> list[tuple[Any, Any]]:
+    """What a container holds. An object holds its ``__dict__``, under no key."""
+    if issubclass(kind := type(value), dict):
+        return [pair for pair in dict.items(value) if pair[0] not in _MODULE_INTERNALS]
+    if issubclass(kind, (list, tuple, deque)):
+        return list(enumerate(value))
+    is_opaque = str(kind.__module__).partition(".")[0] in _OPAQUE
+    is_opaque |= issubclass(kind, (torch.Tensor, ModuleType, type))
+    is_plain = issubclass(kind, torch.nn.Module) or not is_opaque
+    return [("", vars(value))] if is_plain and kind.__dictoffset__ else []
+
+
+def reachable(root: torch.nn.Module) -> list[tuple[str, Any]]:
+    """The modules, and all that their plain attributes lead to, with dotted names."""
+    found, seen = list[tuple[str, Any]](root.named_modules()), set()
+    for name, value in found:
+        if id(value) not in seen:
+            seen.add(id(value))
+            found += [(f"{name}.{k}".strip("."), item) for k, item in entries(value)]
+    return found
 
 
 def assign(name: str, old: torch.Tensor | None, new: torch.Tensor | None) -> None:
     """Say in the graph that ``name`` began the call as ``old``, and ends it as ``new``."""
-    if (mode := get_proxy_mode()) is None or findings.get() is None:
+    found = findings.get()
+    if (mode := get_proxy_mode()) is None or not (found and found.writes_back):
         return
     args: list[Any] = [name, old, None if old is None else new]
     for index, t in enumerate(args):
@@ -85,21 +105,19 @@ def assign(name: str, old: torch.Tensor | None, new: torch.Tensor | None) -> Non
 
 def record_assignments(wrapper: torch.nn.Module, root: torch.nn.Module) -> Any:
     """Compare the state of ``root`` with what it is now, when ``wrapper`` returns."""
-    before, attributes = state_of(root), plain_attributes(root)
+    found = findings.get() or Findings(root)
+    before, held = state_of(root), dict(reachable(found.model))
 
     def record(*_: object) -> None:
-        found, after = findings.get() or Findings(root), state_of(root)
-        changed = [n for n in before | after if before.get(n) is not after.get(n)]
-        for name in changed:
-            assign(name, before.get(name), after.get(name))
-        for key, new in plain_attributes(root).items():
-            if new is not (old := attributes.get(key)) and torch.is_tensor(new):
-                found.attributes[key[0]] = old
-            elif new is not old and isinstance(old, (int, float, str, type(None))):
+        for name in before | (after := state_of(root)):
+            if before.get(name) is not after.get(name):
+                assign(name, before.get(name), after.get(name))
+        for name in held | (holds := dict(reachable(found.model))):
+            if (old := held.get(name)) is (new := holds.get(name)):
+                continue
+            if torch.is_tensor(old) or torch.is_tensor(new):
+                found.attributes[name] = old if torch.is_tensor(new) else None
+            elif isinstance(old, (int, float, str, type(None))):
                 found.sets_flags = True
-                # Export undoes the assignments, so no new flag may say they were made.
-                if changed and isinstance(new, int) and key not in attributes:
-                    path, name = key[0].rpartition(".")[::2]
-                    vars(root.get_submodule(path)).pop(name, None)
 
     return wrapper.register_forward_hook(record)

@@ -1,5 +1,6 @@
 """Numbers the values in graphs, so that equal numbers mean equal elements."""
 
+import math
 import operator
 from collections import Counter
 from itertools import dropwhile, zip_longest
@@ -11,6 +12,7 @@ from torch._subclasses._tensor_writes import written_nodes
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 
 
 __all__ = ["Cell", "Run", "Value"]
@@ -19,12 +21,23 @@ _COPIES = {"alias", "clone", "contiguous", "copy_", "detach", "detach_", *CASTS}
 _RESHAPES = {"flatten", "reshape", "squeeze", "unsqueeze", "view", "view_as"}
 _FILLS = {"zeros": 0, "zero_": 0, "ones": 1, "empty": "", "full": None, "fill_": None}
 _IDEMPOTENT = {"abs", "clamp", "masked_fill", "relu", "tril", "triu"}
+_POINTWISE = {"and", "complex", "floor_divide", "masked_fill", "or", "polar", "where"}
+# Longer operands only add elements to the results of these, and of the next if the
+# result has all their dynamic sizes.
+_EXTENDING = {"arange", "embedding", "expand", "eye", "gather", "index_select"}
+_ALONG_STATIC_DIMS = {
+    *("bmm", "cat", "concat", "cumsum", "einsum", "linear", "matmul", "mm", "numpy_T"),
+    *("outer", "permute", "repeat", "repeat_interleave", "select", "slice", "stack"),
+    *("t", "transpose", "tril", "triu", "view_as_complex", "view_as_real"),
+}
 
 
 def _hint(val: Any) -> Any:
     """A symbol's value in this trace, or None if it depends on data."""
-    is_symbol = isinstance(val, (torch.SymInt, torch.SymFloat, torch.SymBool))
-    return val.node.hint if is_symbol else val
+    if not isinstance(val, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+        return val
+    expr = val.node.expr.xreplace(val.node.shape_env.backed_var_to_val)
+    return None if free_symbols(expr) else val.node.pytype(expr)
 
 
 def _is_known(node: Node) -> bool:
@@ -33,6 +46,29 @@ def _is_known(node: Node) -> bool:
 
 def _shape(val: Any) -> tuple[Any, ...]:
     return tuple(dropwhile(lambda n: n == 1, map(_hint, getattr(val, "shape", ()))))
+
+
+def _axes(node: Any) -> list[tuple[str, str]]:
+    """Each dynamic size, and the product of the sizes before it."""
+    shape = getattr(node.meta.get("val"), "shape", ())
+    dynamic = (i for i, n in enumerate(shape) if free_symbols(n))
+    return [(str(shape[i]), str(math.prod(shape[:i]))) for i in dynamic]
+
+
+def _extends(node: Any, name: str) -> bool:
+    """Whether each element of the result is the same at any dynamic sizes."""
+    if name in ("narrow", "slice"):
+        start = map_arg([*node.args, 0, 0][2] or 0, lambda n: _hint(n.meta["val"]))
+        if isinstance(start, int) and start >= 0:
+            return True
+    if name in _RESHAPES:
+        return _axes(node.args[0]) == _axes(node)
+    if name not in _ALONG_STATIC_DIMS:
+        return name in _EXTENDING
+    operands = [a for a in tree_leaves(node.args) if isinstance(a, Node)]
+    operands = operands[:1] if name in ("cat", "concat", "stack") else operands
+    sizes = sorted(n for operand in operands for n, _ in _axes(operand))
+    return sizes == sorted(n for n, _ in _axes(node))
 
 
 class Value(NamedTuple):
@@ -58,14 +94,20 @@ class Cell:
         return self.value
 
 
+def _read(result: Any) -> Any:
+    return result.read() if isinstance(result, Cell) else result
+
+
 class Run:
     """Runs graphs on cells. Runs that share ``numbers`` can be compared."""
 
     def __init__(self, numbers: dict[object, int]) -> None:
         self.numbers, self.draws, self.used = numbers, Counter[object](), set[int]()
         # The call that each size comes from. That counts where a size is computed with,
-        # and with ``extents`` also where it is only the length of a tensor.
+        # and with ``extents`` also as a length, which the current operator may depend on.
         self.call_of, self.extents = dict[object, int](), True
+        # What a part of a tensor was overwritten with, and what the tensor was before.
+        self.parts, self.beneath = dict[object, Value](), dict[object, Value]()
 
     def value(self, key: object, like: Any = None, call: int = 0) -> Value:
         number = self.numbers.setdefault(key, len(self.numbers))
@@ -88,9 +130,16 @@ class Run:
             return values[arg], self.form(arg.meta.get("val"))
         return self.form(arg.meta["val"] if isinstance(arg, Node) else arg, is_element)
 
-    def _compute(self, node: Node, values: dict[Node, Value]) -> Value:
+    def _compute(self, node: Any, values: dict[Node, Value]) -> Value:
         name, val, args = op_name(node), node.meta.get("val"), node.args
         tags = getattr(node.target, "tags", ())
+        self.extents = not _extends(node, name.rstrip("_"))
+        if name in ("narrow", "slice") and not any(args[2:3]):
+            if _shape(val) == _shape(args[0].meta["val"]) and None not in _shape(val):
+                return values[args[0]]
+            args = (*args[:2], 0, *args[3:])  # not None
+        if name in ("max", "mean", "min", "sum") and len(args) == 1:
+            name = name if _shape(args[0].meta["val"]) else "clone"
         if (kind := name.removeprefix("new_").removesuffix("_like")) in _FILLS:
             fill = args[-1] if _FILLS[kind] is None else _FILLS[kind]
             element = self.value(self.operand(fill, values, is_element=True))
@@ -102,15 +151,17 @@ class Run:
                 kept = cast._replace(shape=kept.shape)
             if name in _COPIES or not kept.shape:
                 return kept
-            if kept.shape == _shape(source.meta["val"]):
+            if kept.shape == _shape(source.meta["val"]) and not self.extents:
                 return kept._replace(shape=_shape(val))
         self.used.update(v.number for v in values.values())
-        is_pointwise = torch.Tag.pointwise in tags and torch.is_tensor(val)
+        is_pointwise = torch.Tag.pointwise in tags or name.strip("_") in _POINTWISE
+        is_pointwise = is_pointwise and torch.is_tensor(val)
+        end = {"arange": min(len(args) - 1, 1), "narrow": 3, "slice": 3}.get(name)
         operands = [
             values[a]
             if is_pointwise and isinstance(a, Node) and a in values
-            else self.operand(a, values, is_pointwise or name == "linspace")
-            for a in (*args, *node.kwargs.values())
+            else self.operand(a, values, is_element=i != end and name != "eye")
+            for i, a in enumerate((*args, *node.kwargs.values()))
         ]
         form = val.dtype if is_pointwise else self.form(val)
         key: Any = (node.target, tuple(node.kwargs), form, *operands)
@@ -129,13 +180,19 @@ class Run:
 
     def _write(self, cell: Cell, value: Value) -> None:
         if base := cell.base:
-            # What the view makes of its base says which elements are written.
-            key = base.read(), cell.derive(base.value), value
-            self._write(base, self.value(key, base.like, max(v.call for v in key)))
+            # What the view makes of any base says which elements are written.
+            whole, shape = (getattr(c.like, "shape", ()) for c in (base, cell))
+            sizes = [self.form(n, True) for n in shape if str(n) not in map(str, whole)]
+            part = cell.derive(self.value("any", base.like)), *sizes
+            before = self.beneath.get((base.read(), part), base.value)
+            call = max(before.call, part[0].call, value.call)
+            self._write(base, self.value((before, part, value), base.like, call))
+            self.beneath[base.value, part] = before
+            self.parts[cell.derive(base.value), self.form(cell.like, True)] = value
             cell.source = base.value
         cell.value = value
 
-    def _call(self, gm: GraphModule, node: Node, cells: dict[Node, Any]) -> Any:
+    def _call(self, gm: GraphModule, node: Any, cells: dict[Node, Any]) -> Any:
         inputs, val = node.all_input_nodes, node.meta.get("val")
         if op_name(node) in ("wrap_with_set_grad_enabled", "wrap_with_autocast"):
             body, *operands = (arg for arg in node.args if isinstance(arg, Node))
@@ -143,6 +200,20 @@ class Run:
         if node.target is operator.getitem and not isinstance(cells[inputs[0]], Cell):
             return cells[inputs[0]][node.args[1]]
         values = {n: cells[n].read() for n in inputs if not _is_known(n)}
+        if op_name(node) == "cond":  # Dynamo orders its operands by their names.
+            key = [self.operand(node.args[0], values, is_element=True)]
+            operands = [
+                values.get(n) or self.value(self.operand(n, values, True))
+                for n in node.args[3]
+            ]
+            for body in node.args[1:3]:
+                given = [Cell(value, None) for value in operands]
+                key += map(_read, self.run(gm.get_submodule(body.target), given))
+            call = max(v.call for v in values.values())
+            return [Cell(self.value((i, *key), v, call), v) for i, v in enumerate(val)]
+        out = node.kwargs.get("out")
+        if out in inputs and out not in tree_leaves(node.args):
+            values[out] = self.value("any")
         for index, n in enumerate(written_nodes(node)):
             v = self._compute(node, values)
             is_result = torch.is_tensor(val) and storages(n) == storages(node)
@@ -151,9 +222,14 @@ class Run:
         base = next((n for n in values if storages(n) & storages(node)), None)
         if base is None:
             return Cell(self._compute(node, values), val)
-        if [*map(_hint, layout(base.meta["val"]))] == [*map(_hint, layout(val))]:
+        if str(layout(base.meta["val"])) == str(layout(val)):
             return cells[base]
-        return Cell(lambda v: self._compute(node, values | {base: v}), val, cells[base])
+
+        def derive(source: Value) -> Value:
+            view = self._compute(node, values | {base: source})
+            return self.parts.get((view, self.form(val, True)), view)
+
+        return Cell(derive, val, cells[base])
 
     def run(self, gm: GraphModule, inputs: list[Cell] | None = None) -> Any:
         """Without ``inputs``, what a branch or a loop body makes of any operands."""
@@ -168,7 +244,6 @@ class Run:
             elif node.op == "get_attr":
                 body = getattr(gm, node.target)
                 results = self.run(body) if isinstance(body, GraphModule) else ()
-                leaves = torch.utils._pytree.tree_leaves(results)
-                key = tuple(r.read() if isinstance(r, Cell) else r for r in leaves)
+                key = tuple(map(_read, tree_leaves(results)))
                 cells[node] = Cell(self.value(key), None)
         return map_arg(gm.graph.output_node().args[0], cells.__getitem__)

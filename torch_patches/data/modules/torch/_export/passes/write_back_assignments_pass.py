@@ -45,7 +45,8 @@ def _fits(old: torch.Tensor, new: torch.Tensor) -> bool:
 def _select(graph: Graph, calls: list[Node], found: state.Findings) -> list[_Write]:
     """The copies to make. Notes where they might differ from the assignments."""
     real, holders = state.state_of(found.model), defaultdict(list)
-    for t in (*real.values(), *state.plain_attributes(found.model).values()):
+    held = filter(torch.is_tensor, dict(state.reachable(found.model)).values())
+    for t in (*real.values(), *held):
         for memory in storages(t):
             holders[memory].append(t)
     shared = Counter(
