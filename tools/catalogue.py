@@ -20,7 +20,7 @@ HEADER = """\
 
 `torch-patches show NAME` prints a patch with its reason. A *silent* failure is a wrong
 result, a *loud* one is an error, and *missing* is a feature or a speed-up. The error that is
-quoted is the one that the patch's test gets on stock torch. A release counts as affected where
+quoted is the first that stock torch raises in the patch's test. A release counts as affected where
 that test fails without the patch and passes with it, on CPU.
 """
 TOPIC = """

@@ -333,7 +333,8 @@ def first_batch_size_is_kept(m, x):
 def table_that_depends_on_its_length(m, x):
     if m.ramp.shape[0] < x.shape[0]:
         m.ramp = torch.arange(x.shape[0]) / x.shape[0]
-    return x * m.ramp[: x.shape[0], None]
+    # Before 2.13, Dynamo fixes the size in a slice.
+    return x * m.ramp.narrow(0, 0, x.shape[0]).unsqueeze(1)
 
 
 @layer(REFUSED, first=None)

@@ -118,8 +118,8 @@ def sources(name, model, *args):
         "aot_inductor.model_name_for_generated_files": name,
     }
     module = torch.export.export(model, args).module()
-    files = torch._inductor.aot_compile(module, args, options=options)
-    return "".join(Path(f).read_text() for f in files if str(f).endswith("wrapper.cpp"))
+    files = map(str, torch._inductor.aot_compile(module, args, options=options))
+    return "".join(Path(f).read_text() for f in files if f.endswith("wrapper.cpp"))
 
 
 def final_graph_backend(gm, inputs, seen=lambda gm: None):

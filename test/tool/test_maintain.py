@@ -333,11 +333,17 @@ def test_the_catalogue_follows_the_recorded_proofs(project):
     project.tool("prove.py", "fix_negate", "--check")
     assert "out of date" in project.tool("catalogue.py", "--check", status=1)
     edit(project.package / "data/patches/signs/fix_negate.patch", "silent", "loud")
+    test = project.folder / "test/patches/signs/test_fix_negate.py"
+    test.write_text(
+        f"{test.read_text()}\n\ndef test_counter():\n"
+        "    assert not torch.negate(__import__('collections').Counter('a'))\n"
+    )
+    project.tool("prove.py", "fix_negate", "--record")
     project.tool("catalogue.py")
     project.tool("catalogue.py", "--check")
     catalogue = (project.folder / "docs/patches.md").read_text()
     assert "| a wrong number | silent | 2.16 | none found |" in catalogue
-    assert "| a wrong number<br>`assert 5 == -5` | loud |" in catalogue
+    assert "| a wrong number<br>`TypeError: bad operand type for abs()" in catalogue
 
 
 def test_lint_asks_why_a_signature_changes(project):

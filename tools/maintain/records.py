@@ -12,6 +12,9 @@ from torch_patches.stack.series import DATA, series_topics
 FILE = DATA / "proofs.json"
 # What differs from run to run, or from machine to machine.
 _INCIDENTAL = re.compile(r"0x[0-9a-f]+|(?<![\w:/.])/[\w.-]+/\S*")
+_ADVICE = re.compile(
+    r" (While executing|Set TORCHDYNAMO|from user code|consider using|Caused by).*"
+)
 
 
 def _records() -> dict[str, Any]:
@@ -31,8 +34,12 @@ def record(proof: Proof, release: str) -> None:
     entry = records.setdefault(proof.name, {"verdicts": {}})
     entry["verdicts"][release] = proof.verdict
     affected = [r for r, verdict in entry["verdicts"].items() if verdict == FIXES]
-    if proof.verdict == FIXES and release == max(affected, key=parse_release):
-        entry["error"] = _INCIDENTAL.sub("...", proof.error)[:160]
+    if (
+        proof.error
+        and proof.verdict == FIXES
+        and release == max(affected, key=parse_release)
+    ):
+        entry["error"] = _INCIDENTAL.sub("...", _ADVICE.sub("", proof.error))[:200]
     # A line for each patch, so that two people's records merge.
     lines = [
         f"  {json.dumps(name)}: {json.dumps(records[name], sort_keys=True)}"

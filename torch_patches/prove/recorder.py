@@ -5,6 +5,8 @@ A test is entered as it starts and as it ends, so that a crash can be traced to 
 
 import gc
 import json
+import re
+import traceback
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ import pytest
 _HERE = Path(__file__).parent
 _orders = json.loads((_HERE / "orders.json").read_text())
 _reports: list[pytest.TestReport] = []
+_errors: list[str] = []
 _settled: set[str] = set()
 
 # Importing torch and tracing make millions of objects that stay alive.
@@ -23,15 +26,27 @@ def _file(test: str) -> str:
     return test.partition("::")[0]
 
 
-def _enter(test: str, outcome: str, cause: str = "") -> None:
+def _enter(test: str, outcome: str, cause: str = "", error: str = "") -> None:
     with open(_HERE / "journal", "a", encoding="utf-8") as journal:
-        print(json.dumps([test, outcome, cause]), file=journal)
-    if (
-        outcome == "failed"
-        or outcome == "passed"
-        and _orders[_file(test)]["until_a_pass"]
+        print(json.dumps([test, outcome, cause, error]), file=journal)
+    order = _orders.get(_file(test))
+    if (outcome == "failed" and (error or not order["until_an_error"])) or (
+        outcome == "passed" and order["until_a_pass"]
     ):
         _settled.add(_file(test))
+
+
+def _error_of_torch(error: BaseException | None) -> str:
+    """What torch raised, as opposed to a test's own assertion."""
+    if error is None:
+        return ""
+    frames = traceback.extract_tb(error.__traceback__)
+    if frames and re.search(r"/(test/patches|testing|unittest)/", frames[-1].filename):
+        return _error_of_torch(error.__context__)
+    if type(error) is Exception and error.__cause__:  # only says which pass failed
+        return _error_of_torch(error.__cause__)
+    message = str(error).partition("To execute this test")[0]
+    return " ".join([f"{type(error).__name__}:", *message.split()])
 
 
 def _cause(report: pytest.TestReport | pytest.CollectReport) -> str:
@@ -66,8 +81,14 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 def pytest_runtest_logstart(nodeid: str) -> None:
     _reports.clear()
+    _errors.clear()
     if _file(nodeid) not in _settled:
         _enter(nodeid, "started")
+
+
+def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> None:
+    if call.excinfo:
+        _errors.append(_error_of_torch(call.excinfo.value))
 
 
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:
@@ -80,7 +101,7 @@ def pytest_runtest_logfinish(nodeid: str) -> None:
     # Subtests report before their test does.
     calls = [report for report in _reports if report.when == "call"]
     if failed := [report for report in _reports if report.failed]:
-        _enter(nodeid, "failed", _cause(failed[0]))
+        _enter(nodeid, "failed", _cause(failed[0]), next(filter(None, _errors), ""))
     else:
         _enter(nodeid, calls[-1].outcome if calls else "skipped")
 

@@ -33,16 +33,18 @@ _thread = threading.local()
 
 @dataclass(frozen=True)
 class Order:
-    """What to run of a file. It always stops at the first failure."""
+    """What to run of a file. By default it stops at the first failure."""
 
     only: Sequence[str] | None = None
     until_a_pass: bool = False
+    until_an_error: bool = False  # that torch raises, past failed assertions
 
 
 class Entry(NamedTuple):
     test: str  # pytest's node id, or a path for what befell a file as a whole
     outcome: str  # started, passed, failed or skipped
     cause: str = ""
+    error: str = ""
 
     @property
     def file(self) -> str:
@@ -68,9 +70,7 @@ class Run:
 
     @property
     def first_error(self) -> str:
-        return (
-            self.failures[0].cause.strip().partition("\n")[0] if self.failures else ""
-        )
+        return next((entry.error for entry in self.failures if entry.error), "")
 
 
 def run_files(

@@ -25,7 +25,7 @@ class Proof:
     name: str
     verdict: str
     detail: str
-    error: str  # how its test fails without it
+    error: str  # what torch raises in its test without it, if anything
 
 
 def prove_all(
@@ -107,7 +107,11 @@ def _compare(
     repeat: Callable[[Run], Order],
 ) -> list[Proof]:
     tests = [outcome.patch.test for outcome in outcomes]
-    without = run_files(dict.fromkeys(tests, Order()), torch, files_without)
+    first_orders = {
+        o.patch.test: Order(until_an_error="loud" in o.patch.message.values("Failure"))
+        for o in outcomes
+    }
+    without = run_files(first_orders, torch, files_without)
     orders = {
         test: repeat(without[test])
         for outcome, test in zip(outcomes, tests)

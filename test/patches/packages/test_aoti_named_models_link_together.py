@@ -4,10 +4,13 @@ import re
 from helpers import sources
 
 import torch
+from torch._inductor.utils import fresh_cache
 from torch.testing._internal.common_utils import run_tests, TestCase
 
 
 class TestAotiNamedModelsLinkTogether(TestCase):
+    # Stock would take the source that another torch left under these names.
+    @fresh_cache()
     def test_no_kernel_is_defined_twice(self):
         model = torch.nn.Sequential(torch.nn.Linear(8, 4), torch.nn.Tanh())
         ranker, scorer = (

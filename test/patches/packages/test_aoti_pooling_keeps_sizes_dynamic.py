@@ -25,7 +25,7 @@ class TestAotiPoolingKeepsSizesDynamic(TestCase):
         program = export(model, (example,), dynamic_shapes=shapes)
         compiled = package(program)
         sizes = [(12, 15), (10, 7), (22, 9)]
-        # On 2.11, export itself guards on whether a size is even.
+        # Before 2.13, export itself guards on whether a size is even.
         if not any("% 2" in guard for guard in program._guards_code):
             sizes += [(9, 8), (21, 6)]
         for size in sizes:
