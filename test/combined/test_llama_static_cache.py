@@ -8,6 +8,9 @@ import torch
 from torch.export import Dim, export
 
 
+pytestmark = pytest.mark.slow
+
+
 transformers = pytest.importorskip("transformers")
 
 PROMPT = torch.tensor([[3, 14, 15, 9, 26]])

@@ -8,6 +8,9 @@ import torch
 from torch import nn
 
 
+pytestmark = pytest.mark.slow
+
+
 class LanguageModel(nn.Module):
     """A pre-norm transformer whose embedding is tied to its output layer."""
 

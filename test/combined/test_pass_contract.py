@@ -9,6 +9,7 @@ import copy
 import itertools
 import re
 
+import pytest
 from helpers import Variadic
 from pass_contract import at_stage, check_contract, LONG_RUN, run, STAGES
 
@@ -30,6 +31,9 @@ from torch.testing._internal.common_utils import (
     TestCase,
 )
 from torch.testing._internal.hop_db import hop_db
+
+
+pytestmark = pytest.mark.slow
 
 
 VARIANTS = [(stage, strict) for strict in (False, True) for stage in STAGES]

@@ -3,6 +3,7 @@
 
 import os
 
+import pytest
 from hypothesis import HealthCheck, Phase, settings, strategies as st
 from hypothesis.stateful import initialize, rule, RuleBasedStateMachine
 from metadata_contract import Chain
@@ -12,6 +13,9 @@ import torch.nn.functional as F
 from torch import nn
 from torch._higher_order_ops.while_loop import while_loop
 from torch.export import Dim
+
+
+pytestmark = pytest.mark.slow
 
 
 WIDTH = 4

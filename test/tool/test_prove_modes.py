@@ -7,6 +7,9 @@ from test_maintain import edit, Project
 from toy import CHECKS, DOUBLED, git, NEGATED, OPS, TOPICS, write_files
 
 
+pytestmark = pytest.mark.slow
+
+
 FIXES, NOT_NEEDED, BROKEN = "fixes a fault", "no longer needed", "broken here"
 KILL = "os.kill(os.getpid(), signal.SIGKILL)"
 

@@ -124,6 +124,7 @@ def test_git_am_of_each_patch_with_its_requirements(tmp_path, fork, stock, plan)
         git(fork, "reset", "-q", "--hard", "stock")
 
 
+@pytest.mark.slow
 def test_an_exported_test_runs_as_a_script_without_this_package(tmp_path, fork, stock):
     name = "load_returns_leaf_tensors"  # Its test has shared helpers.
     run_python("-m", "torch_patches", "export", "mails", name, cwd=tmp_path)

@@ -7,6 +7,9 @@ import torch
 from torch._inductor import config, lowering
 
 
+pytestmark = pytest.mark.slow
+
+
 aten = torch.ops.aten
 
 

@@ -113,7 +113,7 @@ class TestAotiChecksGuards(TestCase):
             (x[:, 1:], "has size 4 in dimension 1: expected 5"),
         ]:
             with self.assertRefused(f"Input sliced {message}"):
-                compiled(x, x, wrong, x, x)
+                compiled(x, x, wrong, x, x.clone())
 
         refused = x.double()
         alive = weakref.ref(refused.untyped_storage())
