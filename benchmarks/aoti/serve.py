@@ -18,6 +18,7 @@ from benchmarks.aoti.cases import Case, load
 def _onnx_runner(
     path: Path, inputs: tuple[Any, ...], threads: int
 ) -> Callable[[], Any]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
@@ -103,7 +104,7 @@ def serve(options: argparse.Namespace) -> None:
     import torch._inductor.codecache
     import torch._inductor.package
 
-    torch._inductor.cpu_vec_isa.pick_vec_isa()  # loading does, and a fork would count it
+    torch._inductor.cpu_vec_isa.pick_vec_isa()  # loading does on stock, and a fork would count it
     server = _Server(options)
     os.nice(options.nice)
     for line in sys.stdin:

@@ -1,0 +1,1 @@
+"""Builds full-size models for each runtime, and times them in turns."""
