@@ -35,7 +35,7 @@ class OnFakeGPU(TestCase):
         generated = fake_gpu.generate(model, args)
         self.assertGreater(generated.launches(), 0)
         self.assertLessEqual(generated.launches(), without.launches())
-        self.assertNotRegex(generated.wrapper, "inductor_small|StackBuffer")
+        self.assertNotRegex(generated.wrapper, "inductor_cpu|StackBuffer")
         self.assertEqual(counters["inductor"]["scmerge_cat_bypassed"], 0)
         cubins = list(generated.cubins())
         self.assertEqual({cubin[:4] for cubin in cubins}, {b"\x7fELF"})

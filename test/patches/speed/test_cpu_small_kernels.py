@@ -210,6 +210,7 @@ class TestSmallKernels(TestCase):
 
         args = torch.randn(2, 20), torch.randn(20, 20)
         self.assertClose(compile_package(f, *args)(*args), f(*args))
+        self.assertEqual(counters["inductor"]["cpu_small_matmul"], 2)
 
     def test_result_that_a_lowering_pattern_reads_in_a_branch(self):
         def branch(a, b):
@@ -232,7 +233,7 @@ class TestSmallKernels(TestCase):
             graph.eliminate_dead_code()
             with V.set_aot_compilation(True), V.set_real_inputs(list(args)):
                 use_small_kernels(graph)
-            return "inductor_small" in str(graph)
+            return "inductor_cpu" in str(graph)
 
         x, large = torch.randn(20, 20), torch.randn(200, 200)
         self.assertTrue(fires(torch.mm, x, x))

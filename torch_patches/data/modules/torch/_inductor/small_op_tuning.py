@@ -2,7 +2,7 @@
 The measured limits and prices by which the passes for small ops decide.
 
 They choose between ways that give the same result. The figures that only the C++
-kernels need are in codegen/small_kernels/tuning.h.
+kernels need are in codegen/cpu_kernels/tuning.h.
 """
 
 from typing import NamedTuple
@@ -70,6 +70,11 @@ MAX_CAT_INPUT_NUMEL = 1 << 12
 MIN_CAT_INPUTS = 4
 # A value is computed whole if it has at most so many elements for each one read.
 MAX_COMPUTED_PER_READ = 4
+
+# Large kernels: fx_passes/use_large_kernels.py
+
+MIN_LARGE_COLUMNS = 16
+MIN_CHANNELS_IN_GROUP = 4
 
 # Temporaries: codegen/stack_temporaries.py
 

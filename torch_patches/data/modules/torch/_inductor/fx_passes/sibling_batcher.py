@@ -9,8 +9,8 @@ from torch._dynamo.utils import counters
 from torch.fx import map_arg, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from ..cpu_kernels import cpu_lookup, cpu_matmul
 from ..pattern_matcher import get_arg_value
-from ..small_kernels import small_lookup, small_matmul
 from .sibling_costs import needs_baddbmm
 from .sibling_ops import (
     arguments,
@@ -95,7 +95,7 @@ class Batcher:
         counters["inductor"]["scmerge_matmuls_batched"] += self.count
         *bias, a, b = map(operand, operands(lanes), inputs)
         return Batch(
-            self.emit.call(small_matmul, a, b, bias[0] if bias else [], False), 0
+            self.emit.call(cpu_matmul, a, b, bias[0] if bias else [], "identity"), 0
         )
 
     def _lookup(self, lanes: Lanes, inputs: list[Batch | None]) -> Batch:
@@ -112,7 +112,7 @@ class Batcher:
         lists: list[list[Node]] = [*map(operand, operands(lanes), inputs), [], []]
         tables, indices = arguments(lanes)[:2]
         _, options = lookup_args(lanes[0])  # type: ignore[misc]
-        rows = emit.call(small_lookup, list(tables), *lists[:3], *options)
+        rows = emit.call(cpu_lookup, list(tables), *lists[:3], *options)
         if lanes[0].target is not aten.embedding.default or val(indices[0]).ndim == 1:
             return Batch(emit.unflatten(rows, 1, self.count), 1)
         batch = inputs[0] or Batch(indices[0], None)

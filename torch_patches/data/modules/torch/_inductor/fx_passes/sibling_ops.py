@@ -9,6 +9,7 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate
 
 from ..pattern_matcher import get_arg_value
+from .cpu_kernel_calls import MATMULS
 from .split_cat_pieces import (
     is_low_precision,
     is_plain_tensor,
@@ -17,7 +18,7 @@ from .split_cat_pieces import (
     val,
 )
 from .split_cat_simplify import Lanes
-from .use_small_kernels import BAGS, MATMULS
+from .use_small_kernels import BAGS
 
 
 aten = torch.ops.aten
@@ -142,7 +143,7 @@ def is_shared(lanes: Lanes) -> bool:
 
 
 def has_own_tables(lanes: Lanes) -> bool:
-    """Whether `lanes` are lookups that only small_lookup can run at once."""
+    """Whether `lanes` are lookups that only cpu_lookup can run at once."""
     target = lanes[0].target
     return target in BAGS or (target in LOOKUPS and not is_shared(arguments(lanes)[0]))
 

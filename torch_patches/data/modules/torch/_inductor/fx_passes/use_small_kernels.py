@@ -1,48 +1,51 @@
-"""Hands the small matmuls, embedding bags and cats of a CPU model to ../small_kernels.py."""
+"""Hands the small matmuls, embedding bags and cats of a CPU model to ../cpu_kernels.py."""
 
 import math
 import operator
 import sys
-from collections.abc import Callable
-from typing import Any
 
 import torch
-from torch._dynamo.utils import counters, detect_fake_mode
-from torch.fx import Graph, map_arg, Node
-from torch.fx.experimental.symbolic_shapes import (
-    free_unbacked_symbols,
-    statically_known_true,
-    sym_eq,
-)
+from torch._dynamo.utils import counters
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
 from .. import config, small_op_tuning as tuning
+from ..cpu_kernels import cpu_cat, cpu_lookup, cpu_matmul
 from ..cpu_vec_isa import pick_vec_isa, VecAVX2, VecAVX512
 from ..pattern_matcher import get_arg_value
-from ..small_kernels import small_attention, small_cat, small_lookup, small_matmul
 from ..virtualized import V
-from .lowering_patterns import has_lowering_pattern
+from .cpu_kernel_calls import (
+    absorb_activation,
+    call_attention,
+    call_matmul,
+    insert_call,
+    is_plain,
+    is_plain_attention,
+    is_plain_matmul,
+    replace,
+    replace_first_result,
+    uses_first_result_only,
+    value_of,
+)
 
 
 aten = torch.ops.aten
 
-MATMULS = (aten.addmm.default, aten.bmm.default, aten.mm.default)
 BAGS = (aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
-_ATTENTION = aten._scaled_dot_product_flash_attention_for_cpu.default
 
 
-def _val(node: Any) -> Any:
-    return node.meta.get("val")
+def _are_on_cpu(values: object) -> bool:
+    return all(x.is_cpu for x in tree_leaves(values) if isinstance(x, torch.Tensor))
 
 
-def can_use_small_kernels(graph: Graph) -> bool:
-    """Whether `graph` becomes C++ for an x86 CPU, and no setting asks for other kernels."""
-    if not (V.aot_compilation and config.pattern_matcher and config.cpu_small_kernels):
-        return False
-    values = tree_leaves([V.real_inputs, *map(_val, graph.nodes)])
+def settings_allow_kernels() -> bool:
+    """Whether this becomes C++ for an x86 CPU, and no setting asks for other kernels."""
     return (
-        all(value.is_cpu for value in values if isinstance(value, torch.Tensor))
-        and not has_lowering_pattern(graph)
+        V.aot_compilation
+        and config.pattern_matcher
+        and config.cpu_small_kernels
+        and _are_on_cpu(V.real_inputs)
         and sys.platform == "linux"
         and config.cpu_backend == "cpp"
         and not config.aot_inductor.allow_stack_allocation
@@ -55,29 +58,14 @@ def can_use_small_kernels(graph: Graph) -> bool:
     )
 
 
-def _is_plain(arg: object, dtype: torch.dtype = torch.float32) -> bool:
-    value = _val(arg) if isinstance(arg, Node) else None
-    return (
-        isinstance(value, torch.Tensor)
-        and value.dtype is dtype
-        and value.layout is torch.strided
-        and not value.is_neg()
-        and not free_unbacked_symbols(value)
-        and not statically_known_true(value.numel() == 0)
-    )
-
-
-def _uses_first_result_only(node: Node) -> bool:
-    """The other results of a bag or an attention are for backward."""
-    return all(user.args[1:] == (0,) for user in node.users)
+def can_use_small_kernels(graph: Graph) -> bool:
+    return settings_allow_kernels() and _are_on_cpu([*map(value_of, graph.nodes)])
 
 
 def is_small_matmul(node: Node) -> bool:
-    if node.target not in MATMULS or node.kwargs:
+    if not is_plain_matmul(node):
         return False
-    if not all(map(_is_plain, (node, *node.args))):
-        return False
-    left, right = map(_val, node.args[-2:])
+    left, right = map(value_of, node.args[-2:])
     rows, (depth, columns) = left.shape[-2], right.shape[-2:]
     if left.ndim == 3 and not (
         statically_known_true(rows * depth * columns >= tuning.MIN_BMM_MULTIPLIES)
@@ -109,7 +97,7 @@ def is_small_matmul(node: Node) -> bool:
 
 
 def lookup_args(node: Node) -> tuple[list[Node | None], tuple[bool, int, bool]] | None:
-    """The operands and options of small_lookup, if it can stand in for `node`."""
+    """The operands and options of cpu_lookup, if it can stand in for `node`."""
     if node.target is aten.embedding.default:
         operands, options = [*node.args[:2], None, None], (False, -1, False)
     elif node.target in BAGS:
@@ -118,97 +106,40 @@ def lookup_args(node: Node) -> tuple[list[Node | None], tuple[bool, int, bool]] 
         operands = [*node.args[:3], get_arg_value(node, 6, "per_sample_weights")]
         ends_in_offset = bool(get_arg_value(node, 7, "include_last_offset"))
         options = (mode == 1, -1 if padding is None else padding, ends_in_offset)
-        if mode == 2 or not _uses_first_result_only(node):  # 2 is the maximum
+        if mode == 2 or not uses_first_result_only(node):  # 2 is the maximum
             return None
         if ends_in_offset and options[:2] != (False, -1):
             return None  # here ATen gives the last bag all indices that are left
-        size = _val(operands[1]).numel() * _val(operands[0]).shape[-1]
+        size = value_of(operands[1]).numel() * value_of(operands[0]).shape[-1]
         if not statically_known_true(size <= tuning.MAX_BAG_NUMEL):
             return None
     else:
         return None
     dtypes = (torch.float32, torch.int64, torch.int64, torch.float32)
-    if not all(x is None or _is_plain(x, dtype) for x, dtype in zip(operands, dtypes)):
+    if not all(x is None or is_plain(x, dtype) for x, dtype in zip(operands, dtypes)):
         return None
     return operands, options  # type: ignore[return-value]
 
 
-def _call(before: Node, target: Callable[..., Any], *args: Any) -> Node:
-    with before.graph.inserting_before(before):
-        node = before.graph.call_function(target, args)
-    for key in ("custom", "from_node", "nn_module_stack", "stack_trace"):
-        if key in before.meta:
-            node.meta[key] = before.meta[key]
-    with detect_fake_mode(tree_leaves(_val(before))), torch.no_grad():
-        node.meta["val"] = target(*map_arg(args, _val))
-    return node
-
-
-def _replace(old: Node, new: Node) -> None:
-    old.replace_all_uses_with(new)
-    old.graph.erase_node(old)
-
-
-def _replace_first_result(old: Node, new: Node) -> None:
-    for user in list(old.users):
-        _replace(user, new)
-    old.graph.erase_node(old)
-
-
-def _absorb_relu(matmul: Node) -> None:
-    node = matmul
-    while len(node.users) == 1:
-        (user,) = node.users
-        if user.target is aten.relu.default:
-            matmul.update_arg(3, True)
-            return _replace(user, node)
-        if user.target is not aten.reshape.default:
-            return
-        node = user
-
-
 def _rewrite_bag(bag: Node) -> bool:
     args = lookup_args(bag)
-    if args is None or any(x and _val(x).ndim != 1 for x in args[0][1:]):
+    if args is None or any(x and value_of(x).ndim != 1 for x in args[0][1:]):
         return False
     operands, options = args
     lists = [[x] if x else [] for x in operands]
-    _replace_first_result(bag, _call(bag, small_lookup, *lists, *options))
+    replace_first_result(bag, insert_call(bag, cpu_lookup, *lists, *options))
     return True
 
 
-def _rewrite_attention(node: Node) -> bool:
-    query, key, value = node.args[:3]
-    mask: Any = node.kwargs.get("attn_mask")
-    if get_arg_value(node, 3, "dropout_p") or not _uses_first_result_only(node):
+def _is_small_attention(node: Node) -> bool:
+    if not is_plain_attention(node):
         return False
-    if not all(map(_is_plain, filter(None, (query, key, value, mask)))):
-        return False
-    *heads, queries, width = _val(query).shape
-    *key_heads, keys, _ = _val(key).shape
-    scale = node.kwargs.get("scale")
-    if not (
-        isinstance(width, int)
-        and isinstance(scale, float | None)
-        and statically_known_true(sym_eq(heads, key_heads))
-        and statically_known_true(keys > 0)
-        and (
-            statically_known_true(queries >= tuning.MIN_QUERIES)
-            or statically_known_true(
-                _val(key).numel() <= tuning.MAX_KEY_NUMEL_FOR_FEW_QUERIES
-            )
-        )
-        and all(
-            statically_known_true(n <= tuning.MAX_ATTENTION)
-            for n in (queries, keys, width)
-        )
-    ):
-        return False
-    is_causal = bool(get_arg_value(node, 4, "is_causal"))
-    scale = width**-0.5 if scale is None else scale
-    new = _call(node, small_attention, query, key, value, mask, is_causal, scale)
-    _replace_first_result(node, new)
-    return True
+    query, key = map(value_of, node.args[:2])
+    sizes = (*query.shape[-2:], key.shape[-2])
+    return all(statically_known_true(n <= tuning.MAX_ATTENTION) for n in sizes) and (
+        statically_known_true(query.shape[-2] >= tuning.MIN_QUERIES)
+        or statically_known_true(key.numel() <= tuning.MAX_KEY_NUMEL_FOR_FEW_QUERIES)
+    )
 
 
 def _is_copied(node: Node) -> bool:
@@ -223,32 +154,35 @@ def _is_copied(node: Node) -> bool:
 
 def _rewrite_cat(cat: Node) -> bool:
     inputs, dim = get_arg_value(cat, 0, "tensors"), get_arg_value(cat, 1, "dim") or 0
-    if not all(map(_is_plain, (cat, *inputs))):
+    if not all(map(is_plain, (cat, *inputs))):
         return False
-    shape = list(_val(cat).shape)
+    shape = list(value_of(cat).shape)
     if (
         not all(isinstance(size, int) for size in shape)
-        or not _val(cat).is_contiguous()
+        or not value_of(cat).is_contiguous()
     ):
         return False
     rows = math.prod(shape[:dim])
     if (
         sum(map(_is_copied, inputs)) < max(tuning.MIN_CAT_INPUTS, len(inputs) / 2)
         or rows > tuning.MAX_CAT_ROWS
-        or any(_val(x).numel() > tuning.MAX_CAT_INPUT_NUMEL for x in inputs)
+        or any(value_of(x).numel() > tuning.MAX_CAT_INPUT_NUMEL for x in inputs)
     ):
         return False
     # Another reshape would be a copy of its own.
     if not all(
-        _val(x).ndim == 2 == dim % 2 + 1 or _val(x).is_contiguous() for x in inputs
+        value_of(x).ndim == 2 == dim % 2 + 1 or value_of(x).is_contiguous()
+        for x in inputs
     ):
         return False
     matrices = [
-        x if _val(x).ndim == 1 else _call(cat, aten.reshape.default, x, [rows, -1])
+        x
+        if value_of(x).ndim == 1
+        else insert_call(cat, aten.reshape.default, x, [rows, -1])
         for x in inputs
     ]
-    joined = _call(cat, small_cat, matrices)
-    _replace(cat, _call(cat, aten.reshape.default, joined, shape))
+    joined = insert_call(cat, cpu_cat, matrices)
+    replace(cat, insert_call(cat, aten.reshape.default, joined, shape))
     return True
 
 
@@ -259,14 +193,14 @@ def use_small_kernels(graph: Graph) -> None:
         if "should_fallback" in node.meta:
             continue
         if is_small_matmul(node):
-            *bias, left, right = node.args
-            _replace(node, _call(node, small_matmul, [left], [right], bias, False))
+            call_matmul(node)
             counters["inductor"]["cpu_small_matmul"] += 1
         elif node.target in BAGS and _rewrite_bag(node):
             counters["inductor"]["cpu_small_lookup"] += 1
-        elif node.target is _ATTENTION and _rewrite_attention(node):
+        elif _is_small_attention(node):
+            call_attention(node)
             counters["inductor"]["cpu_small_attention"] += 1
         elif node.target is aten.cat.default and _rewrite_cat(node):
             counters["inductor"]["cpu_small_cat"] += 1
-    for node in graph.find_nodes(op="call_function", target=small_matmul):
-        _absorb_relu(node)
+    for node in graph.find_nodes(op="call_function", target=cpu_matmul):
+        absorb_activation(node)

@@ -4,15 +4,16 @@
 // inputs, with any strides.
 //
 // Options: the number of inputs.
-#ifndef INDUCTOR_SMALL_CAT
-#define INDUCTOR_SMALL_CAT
+#ifndef INDUCTOR_CPU_CAT
+#define INDUCTOR_CPU_CAT
 #include "common.h"
-extern "C" void inductor_small_cat(
+extern "C" void inductor_cpu_cat(
     void* const* tensors,
-    const SmallGeometry* geometries,
-    const int64_t* args) {
-  using namespace inductor_small;
-  const Call call(tensors, geometries, args, 1);
+    const OperandGeometry* geometries,
+    const int64_t* args,
+    const int64_t* dynamic) {
+  using namespace inductor_cpu;
+  const Call call(tensors, geometries, args, dynamic, 1);
   const auto out = call.lane<float>(0, 1, 0);
   for (int64_t i = 1, col = 0; i <= args[0]; i++) {
     const auto in = call.lane<float>(i, 1, 0);

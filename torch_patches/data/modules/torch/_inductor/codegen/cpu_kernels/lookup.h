@@ -7,11 +7,11 @@
 //
 // Options: the lengths of the four lists, then mean, the padding index and the
 // lanes.
-#ifndef INDUCTOR_SMALL_LOOKUP
-#define INDUCTOR_SMALL_LOOKUP
+#ifndef INDUCTOR_CPU_LOOKUP
+#define INDUCTOR_CPU_LOOKUP
 #include "common.h"
 namespace {
-namespace inductor_small {
+namespace inductor_cpu {
 INDUCTOR_APART static void
 lookup_tasks(int64_t begin, int64_t end, void* context) {
   auto& call = *(Call*)context;
@@ -83,22 +83,20 @@ lookup_tasks(int64_t begin, int64_t end, void* context) {
     }
   }
 }
-} // namespace inductor_small
+} // namespace inductor_cpu
 } // namespace
 
-extern "C" void inductor_small_lookup(
+extern "C" void inductor_cpu_lookup(
     void* const* tensors,
-    const SmallGeometry* geometries,
-    const int64_t* args) {
-  using namespace inductor_small;
-  const int64_t lanes = args[6],
-                tasks = lanes * ceil_div(geometries[0].sizes[2], BAGS_PER_TASK);
-  const int64_t elements =
-      geometries[1 + args[0]].sizes[3] * geometries[0].sizes[3];
-  Call(tensors, geometries, args, 4)
-      .run(
-          lookup_tasks,
-          tasks,
-          1 + tasks * LOOKUP_WORK_PER_THREAD / (elements + 1));
+    const OperandGeometry* geometries,
+    const int64_t* args,
+    const int64_t* dynamic) {
+  using namespace inductor_cpu;
+  Call call(tensors, geometries, args, dynamic, 4);
+  const auto [one, also_one, bags, cols] = call.operands[0].sizes;
+  const int64_t tasks = args[6] * ceil_div(bags, BAGS_PER_TASK);
+  const int64_t elements = call.operands[1 + args[0]].sizes[3] * cols;
+  call.run(
+      lookup_tasks, tasks, 1 + tasks * LOOKUP_WORK_PER_THREAD / (elements + 1));
 }
 #endif

@@ -1,6 +1,6 @@
 """
-CPU kernels that an AOTInductor model calls directly, for ops so small that ATen
-would spend longer on dispatch and on making views than on arithmetic.
+CPU kernels that an AOTInductor model calls directly: their ops and their lowerings.
+The C++ is in codegen/cpu_kernels.
 
 Each runs several lanes in one call, and reads every operand where it lies. An
 operand is a list: one tensor for each lane, or one tensor for all of them, which
@@ -11,11 +11,12 @@ import collections
 import functools
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.utils._ordered_set import OrderedSet
 
@@ -26,10 +27,22 @@ from .lowering import register_lowering
 from .virtualized import V
 
 
+# In the order of Activation in codegen/cpu_kernels/activation.h.
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "identity": lambda x: x,
+    "relu": F.relu,
+    "relu6": F.relu6,
+    "hardswish": F.hardswish,
+    "silu": F.silu,
+    "gelu": F.gelu,
+    "gelu_tanh": functools.partial(F.gelu, approximate="tanh"),
+}
+
+
 @functools.cache
 def _source(file: str) -> str:
     """With the files that it includes, since a package may be compiled elsewhere."""
-    text = (Path(__file__).parent / "codegen" / "small_kernels" / file).read_text()
+    text = (Path(__file__).parent / "codegen" / "cpu_kernels" / file).read_text()
     return re.sub(r'#include "(.+)"', lambda included: _source(included[1]), text)
 
 
@@ -40,7 +53,7 @@ def _lane(tensors: list[Tensor], i: int) -> Tensor:
 
 
 def _matmul(
-    left: list[Tensor], right: list[Tensor], bias: list[Tensor], relu: bool
+    left: list[Tensor], right: list[Tensor], bias: list[Tensor], activation: str
 ) -> Tensor:
     lanes = max(map(len, (left, right, bias)))
     if lanes == 1:
@@ -52,7 +65,7 @@ def _matmul(
                 for i in range(lanes)
             ]
         )
-    return (result.relu() if relu else result).contiguous()
+    return ACTIVATIONS[activation](result).contiguous()
 
 
 def _lookup(
@@ -89,25 +102,25 @@ def _attention(
     )[0]
 
 
-small_matmul = make_prim(
-    "inductor_small_matmul(Tensor[] left, Tensor[] right, Tensor[] bias, bool relu) -> Tensor",
+cpu_matmul = make_prim(
+    "inductor_cpu_matmul(Tensor[] left, Tensor[] right, Tensor[] bias, str activation) -> Tensor",
     _matmul,
-    doc="left @ right + bias for each lane, then relu if asked. The lanes come first.",
+    doc="activation(left @ right + bias) for each lane. The lanes come first.",
 )
-small_lookup = make_prim(
-    "inductor_small_lookup(Tensor[] tables, Tensor[] indices, Tensor[] offsets, "
+cpu_lookup = make_prim(
+    "inductor_cpu_lookup(Tensor[] tables, Tensor[] indices, Tensor[] offsets, "
     "Tensor[] scales, bool mean, int padding, bool ends_in_offset) -> Tensor",
     _lookup,
     doc="An embedding, or with offsets an embedding bag, for each table, side by side.",
 )
-small_attention = make_prim(
-    "inductor_small_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, "
+cpu_attention = make_prim(
+    "inductor_cpu_attention(Tensor query, Tensor key, Tensor value, Tensor? mask, "
     "bool is_causal, float scale) -> Tensor",
     _attention,
     doc="The first result of _scaled_dot_product_flash_attention_for_cpu.",
 )
-small_cat = make_prim(
-    "inductor_small_cat(Tensor[] tensors) -> Tensor",
+cpu_cat = make_prim(
+    "inductor_cpu_cat(Tensor[] tensors) -> Tensor",
     lambda tensors: torch.cat([torch.atleast_2d(tensor) for tensor in tensors], 1),
     doc="Joins the rows of matrices; a vector is one row.",
 )
@@ -127,7 +140,7 @@ def _argument(x: ir.IRNode) -> str:
 
 
 def _geometry(x: ir.IRNode, any_length: bool) -> list[Any]:
-    """The fields of a SmallGeometry."""
+    """The fields of a OperandGeometry."""
     is_view = isinstance(x, ir.ReinterpretView)
     sizes = list(x.get_size())
     # Unlike a static 1, a dynamic size is not broadcast when it is 1.
@@ -164,7 +177,7 @@ def _compute_only_these(tensors: list[ir.TensorBox]) -> list[ir.IRNode]:
     return [ir.ExternKernel.copy_input(x) if id(x) in copied else x for x in tensors]
 
 
-class SmallKernel(ir.ExternKernel):
+class CpuKernel(ir.ExternKernel):
     takes_addresses = True  # so a temporary need not be a tensor
 
     def __init__(
@@ -188,13 +201,13 @@ class SmallKernel(ir.ExternKernel):
         return True
 
     def codegen(self, wrapper: Any) -> None:
-        plain_name = name = f"inductor_small_{self.kind}"
+        plain_name = name = f"inductor_cpu_{self.kind}"
         if model := config.aot_inductor.model_name_for_generated_files:
             name += "_" + re.sub(r"\W", "_", model)  # Models may be linked together.
         source = _source(f"{self.kind}.h").replace(plain_name, name)
         if source not in wrapper.src_to_kernel:
             wrapper.src_to_kernel[source] = name
-            declaration = f'{_source("interface.h")}extern "C" SmallKernel {name};\n'
+            declaration = f'{_source("interface.h")}extern "C" CpuKernel {name};\n'
             wrapper.define_kernel(name, source, gpu=False, cpp_definition=declaration)
 
         tensors: list[Any] = [self, *self.inputs]
@@ -203,29 +216,36 @@ class SmallKernel(ir.ExternKernel):
             for x, any_length in zip(tensors, [False, *self.any_length])
             for field in _geometry(x, any_length)
         ]
-        storage = "static const" if all(f.is_number for f in fields) else "const"
+        # A static table compiles much faster than one that is filled on each call.
+        dynamic = list(OrderedSet(field for field in fields if not field.is_number))
+        table = [f if f.is_number else -1 - dynamic.index(f) for f in fields]
         for line in (
             "{",
             f"void* const tensors[] = {{{', '.join(map(_argument, tensors))}}};",
-            f"{storage} SmallGeometry geometries[] = {{{', '.join(map(cexpr, fields))}}};",
+            f"static const OperandGeometry geometries[] = {{{', '.join(map(str, table))}}};",
             f"static const int64_t args[] = {{{', '.join(map(str, self.constant_args))}}};",
-            f"{name}(tensors, geometries, args);",
+            f"const int64_t dynamic[] = {{{', '.join(map(cexpr, dynamic)) or 0}}};",
+            f"{name}(tensors, geometries, args, {'dynamic' if dynamic else 'nullptr'});",
             "}",
         ):
             wrapper.writeline(line)
 
 
-def _dense(like: ir.IRNode, sizes: list[Any]) -> ir.Layout:
+def float_bits(number: float) -> int:
+    return struct.unpack("i", struct.pack("f", number))[0]
+
+
+def dense_layout(like: ir.IRNode, sizes: list[Any]) -> ir.Layout:
     strides = ir.FlexibleLayout.contiguous_strides(sizes)
     return ir.FixedLayout(like.get_device_or_error(), torch.float32, sizes, strides)
 
 
-@register_lowering(small_matmul, type_promotion_kind=None)
+@register_lowering(cpu_matmul, type_promotion_kind=None)
 def _lower_matmul(
     left: list[ir.TensorBox],
     right: list[ir.TensorBox],
     bias: list[ir.TensorBox],
-    relu: bool,
+    activation: str,
 ) -> ir.IRNode:
     *_, rows, _ = left[0].get_size()
     lanes = [len(operand) for operand in (left, right, bias) if len(operand) > 1]
@@ -233,12 +253,12 @@ def _lower_matmul(
     sizes = [*lanes[:1], rows, right[0].get_size()[-1]]
     # Flexible, so that a cat can have it written into place.
     layout = ir.FlexibleLayout(left[0].get_device_or_error(), torch.float32, sizes)
-    return ir.TensorBox.create(
-        SmallKernel("matmul", layout, [left, right, bias], [relu])
-    )
+    options = [list(ACTIVATIONS).index(activation)]
+    kernel = CpuKernel("matmul", layout, [left, right, bias], options)
+    return ir.TensorBox.create(kernel)
 
 
-@register_lowering(small_lookup, type_promotion_kind=None)
+@register_lowering(cpu_lookup, type_promotion_kind=None)
 def _lower_lookup(
     tables: list[ir.TensorBox],
     indices: list[ir.TensorBox],
@@ -249,15 +269,15 @@ def _lower_lookup(
     ends_in_offset: bool,
 ) -> ir.IRNode:
     bags = (offsets or indices)[0].get_size()[-1] - int(ends_in_offset)
-    layout = _dense(tables[0], [bags, len(tables) * tables[0].get_size()[1]])
+    layout = dense_layout(tables[0], [bags, len(tables) * tables[0].get_size()[1]])
     operands = [tables, _compute_only_these(indices), offsets, scales]
     options = [mean, padding, len(tables)]
     any_length = [0, 1, 3] if offsets else [0]
-    kernel = SmallKernel("lookup", layout, operands, options, any_length)
+    kernel = CpuKernel("lookup", layout, operands, options, any_length)
     return ir.TensorBox.create(kernel)
 
 
-@register_lowering(small_attention, type_promotion_kind=None)
+@register_lowering(cpu_attention, type_promotion_kind=None)
 def _lower_attention(
     query: ir.TensorBox,
     key: ir.TensorBox,
@@ -268,15 +288,14 @@ def _lower_attention(
 ) -> ir.IRNode:
     layout = ir.FallbackKernel.tensor_to_layout(V.graph.current_node.meta["val"])
     operands = [[query], [key], [value], [] if mask is None else [mask]]
-    (scale_bits,) = struct.unpack("i", struct.pack("f", scale))
     return ir.TensorBox.create(
-        SmallKernel("attention", layout, operands, [is_causal, scale_bits])
+        CpuKernel("attention", layout, operands, [is_causal, float_bits(scale)])
     )
 
 
-@register_lowering(small_cat, type_promotion_kind=None)
+@register_lowering(cpu_cat, type_promotion_kind=None)
 def _lower_cat(tensors: list[ir.TensorBox]) -> ir.IRNode:
     rows = [1, *tensors[0].get_size()][-2]
-    layout = _dense(tensors[0], [rows, sum(x.get_size()[-1] for x in tensors)])
+    layout = dense_layout(tensors[0], [rows, sum(x.get_size()[-1] for x in tensors)])
     operands = [_compute_only_these(tensors)]
-    return ir.TensorBox.create(SmallKernel("cat", layout, operands))
+    return ir.TensorBox.create(CpuKernel("cat", layout, operands))

@@ -1,0 +1,94 @@
+"""Hands a CPU model's large matmuls, attention and convolutions to ../cpu_kernels.py."""
+
+import functools
+from pathlib import Path
+
+from torch._dynamo.utils import counters
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from .. import config, small_op_tuning as tuning
+from ..cpu_window_kernels import is_depthwise
+from .cpu_convolutions import (
+    call_convolution,
+    is_plain_convolution,
+    made_of_weights,
+    try_average_pool,
+    try_max_pool,
+)
+from .cpu_kernel_calls import (
+    absorb_activation,
+    call_attention,
+    call_matmul,
+    is_plain_attention,
+    is_plain_matmul,
+    value_of,
+)
+from .use_small_kernels import (
+    can_use_small_kernels,
+    is_small_matmul,
+    settings_allow_kernels,
+)
+
+
+@functools.cache
+def _is_amd() -> bool:
+    return "AuthenticAMD" in Path("/proc/cpuinfo").read_text()
+
+
+def _is_enabled() -> bool:
+    if not settings_allow_kernels():
+        return False
+    # MKL is at its best on Intel's processors, where these have not been timed.
+    return _is_amd() if config.cpu_large_kernels is None else config.cpu_large_kernels
+
+
+def _is_large_matmul(node: Node) -> bool:
+    if not is_plain_matmul(node):
+        return False
+    depth, columns = value_of(node.args[-1]).shape[-2:]
+    rows = value_of(node).shape[-2]
+    if value_of(node).ndim == 3 and not statically_known_true(
+        (rows > 1) & (columns > 1)
+    ):
+        return False  # it is lowered to a sum, which fuses with its inputs
+    return not (
+        statically_known_true(depth * columns <= tuning.MAX_WEIGHT_NUMEL)
+        or statically_known_true(columns < tuning.MIN_LARGE_COLUMNS)
+    )
+
+
+def is_faster_unpacked(node: Node) -> bool:
+    """Whether freezing should leave `node` to the kernels, and not pack its weight."""
+    if not (_is_enabled() and value_of(node).is_cpu):
+        return False
+    if not is_plain_convolution(node):
+        return is_small_matmul(node) or _is_large_matmul(node)
+    # oneDNN's packed convolutions are as fast, but for the depthwise ones. A model
+    # takes all from one side, or else its layout would change between layers.
+    return any(
+        is_depthwise(value_of(each.args[1]).shape, each.args[8])
+        for each in node.graph.find_nodes(op="call_function", target=node.target)
+    )
+
+
+def use_large_kernels(graph: Graph) -> None:
+    if not (_is_enabled() and can_use_small_kernels(graph)):
+        return
+    weights, has_convolution = made_of_weights(graph), False
+    for node in list(graph.nodes):
+        if node._erased or "should_fallback" in node.meta:
+            continue
+        if _is_large_matmul(node):
+            absorb_activation(call_matmul(node))
+            counters["inductor"]["cpu_large_matmul"] += 1
+        elif is_plain_attention(node):
+            call_attention(node)
+            counters["inductor"]["cpu_large_attention"] += 1
+        elif is_plain_convolution(node):
+            call_convolution(node, weights)
+            has_convolution = True
+            counters["inductor"]["cpu_convolution"] += 1
+        # Inductor's loops for pooling are fast only with the channels last.
+        elif has_convolution and (try_max_pool(node) or try_average_pool(node)):
+            counters["inductor"]["cpu_pooling"] += 1
