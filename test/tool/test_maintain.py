@@ -285,12 +285,16 @@ def test_rebase_on_a_newer_release_drops_what_upstream_took(project):
 
 
 def test_rebase_merges_where_only_the_context_became_ambiguous(project):
+    write_files(project.package, {"data/modules/torch/common.py": "A = 1\n"})
+    patch = next(project.package.glob("data/patches/*/fix_negate.patch"))
+    edit(patch, "Base:", "Uses: torch/common.py\nBase:")
     copy = "\n\n" + OPS[OPS.index("def negate") :]
     old = project.release("2.13.0", f"{OPS}\n\nSEPARATOR = 1\n{copy}")
     assert "fix_negate: merged" in project.series("rebase", project.tree, "--onto", old)
     assert (
         project.tree / "torch/ops.py"
     ).read_text() == f"{NEGATED}\n\nSEPARATOR = 1\n{copy}"
+    assert (project.tree / "torch/common.py").read_text() == "A = 1\n"
 
 
 @pytest.mark.parametrize(

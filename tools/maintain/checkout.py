@@ -72,14 +72,13 @@ def _merge_patch(tree: Tree, known: Outcome) -> Texts:
     """Take each file from this release's backport where that is current, else merge."""
     variant = known.patch.variant_for(tree.release)
     stale = known.patch.stale_files(variant.backport) if variant.backport else []
+    diffs = [*variant.diffs, *(d for d in known.patch.shared if d.path in known.after)]
     texts: Texts = {}
-    for path in dict.fromkeys([*known.after, *(diff.path for diff in variant.diffs)]):
+    for path in dict.fromkeys([*known.after, *(diff.path for diff in diffs)]):
         try:
             if path in stale:
                 raise Mismatch(path, "has a stale backport")
-            texts |= apply_diffs(
-                (d for d in variant.diffs if d.path == path), tree.read
-            )
+            texts |= apply_diffs((d for d in diffs if d.path == path), tree.read)
         except Mismatch:
             if path in known.after:
                 texts[path] = _merge_file(
