@@ -24,11 +24,7 @@ class TestAotiPoolingKeepsSizesDynamic(TestCase):
         example = torch.randn(2, 4, 12, 15)
         program = export(model, (example,), dynamic_shapes=shapes)
         compiled = package(program)
-        sizes = [(12, 15), (10, 7), (22, 9)]
-        # Before 2.13, export itself guards on whether a size is even.
-        if not any("% 2" in guard for guard in program._guards_code):
-            sizes += [(9, 8), (21, 6)]
-        for size in sizes:
+        for size in [(12, 15), (10, 7), (22, 9), (9, 8), (21, 6)]:
             x = torch.randn(2, 4, *size)
             self.assertEqual(compiled(x), model(x))
 
