@@ -47,6 +47,7 @@ def test_only_the_chosen_benchmark_is_imported(tmp_path):
         ("import", "--runs"),
         ("metadata", "--rounds"),
         ("passes", "--rounds --nodes --aoti"),
+        ("served", "--variants --threads --turns --folder --chart"),
         ("split_cat", "--batch --threads --device --turns --nice --no-rivals"),
         ("split_cat_scaling", "pieces"),
     ],

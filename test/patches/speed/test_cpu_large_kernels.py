@@ -191,6 +191,9 @@ class TestLargeKernels(TestCase):
         self.assertFalse(fires(F.conv3d, images[None], images[None]))
         self.assertFalse(fires(F.conv_transpose2d, images, images))
         self.assertFalse(fires(lambda x: F.max_pool2d(x, 2), images))
+        self.assertTrue(fires(torch.mm, x, x))
+        with torch.backends.mkldnn.flags(True, allow_tf32=None, fp32_precision="bf16"):
+            self.assertFalse(fires(torch.mm, x, x))
         vendor = "torch._inductor.fx_passes.use_large_kernels._is_amd"
         for is_amd in (False, True):
             with mock.patch(vendor, return_value=is_amd):

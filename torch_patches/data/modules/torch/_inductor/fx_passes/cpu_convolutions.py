@@ -187,6 +187,6 @@ def try_average_pool(node: Node) -> bool:
     weight = insert_call(
         node, aten.full.default, [channels, 1, *size], 1 / math.prod(size), **kind
     )
-    operands = (args["input"], weight, [], [], 0.0, None, stride, padding, [1, 1])
+    operands: Any = (args["input"], weight, [], [], 0.0, None, stride, padding, [1, 1])
     replace(node, insert_call(node, cpu_convolution, *operands, channels, "identity"))
     return True

@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 
 from torch._dynamo.utils import counters
+from torch.backends import mkldnn
 from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -39,6 +40,8 @@ def _is_amd() -> bool:
 def _is_enabled() -> bool:
     if not settings_allow_kernels():
         return False
+    if "bf16" in (mkldnn.matmul.fp32_precision, mkldnn.conv.fp32_precision):
+        return False  # only oneDNN trades precision for speed
     # MKL is at its best on Intel's processors, where these have not been timed.
     return _is_amd() if config.cpu_large_kernels is None else config.cpu_large_kernels
 
