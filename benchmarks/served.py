@@ -47,6 +47,8 @@ def _arguments(
 
 
 def _build_missing(options: argparse.Namespace, scratch: str) -> None:
+    """The sides build at once, so that a noisy machine slows both alike."""
+    builders = []
     for side in ("stock", "series"):
         variants = [
             v for v in options.variants if VARIANTS[v].patched == (side == "series")
@@ -54,12 +56,12 @@ def _build_missing(options: argparse.Namespace, scratch: str) -> None:
         files = (built_file(options, m, v) for m in options.models for v in variants)
         if not all(file.exists() for file in files):
             arguments = _arguments(options, options.models, variants)
-            subprocess.run(
-                command(__file__, *arguments, "--build", side),
-                env=environment(side == "series")
-                | {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/{side}"},
-                check=True,
-            )
+            build = command(__file__, *arguments, "--build", side)
+            cache = {"TORCHINDUCTOR_CACHE_DIR": f"{scratch}/{side}"}
+            variables = environment(side == "series") | cache
+            builders.append(subprocess.Popen(build, env=variables))
+    if [builder for builder in builders if builder.wait()]:
+        raise SystemExit("A build failed.")
 
 
 def _speeds(

@@ -12,7 +12,7 @@ from benchmarks.serving.variants import built_file, RIVALS, VARIANTS, workloads_
 def _build(options: argparse.Namespace, name: str, variant: str) -> None:
     path = built_file(options, name, variant)
     model, shapes, workloads = make(name)
-    if not workloads_file(options, name).exists():
+    if variant == "stock":
         results = {key: (inputs, model(*inputs)) for key, inputs in workloads.items()}
         torch.save(results, workloads_file(options, name))
     example = next(iter(workloads.values()))
@@ -35,8 +35,8 @@ def build(options: argparse.Namespace) -> None:
     # The first compile also pays for imports and the precompiled headers.
     program = torch.export.export(torch.nn.Tanh(), (torch.zeros(4),))
     torch._inductor.aoti_compile_and_package(program)
-    for model in options.models:
-        for variant in options.variants:
+    for variant in options.variants:
+        for model in options.models:
             if VARIANTS[variant].patched == (options.build == "series"):
                 if not built_file(options, model, variant).exists():
                     _build(options, model, variant)

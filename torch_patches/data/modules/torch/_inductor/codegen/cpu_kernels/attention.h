@@ -12,7 +12,8 @@
 #include "product.h"
 namespace {
 namespace inductor_cpu {
-// Each column of `scores` is a query, so no sum runs across a vector.
+// Each column of `scores` is a query, so no sum runs across a vector. The mask
+// has a row for each query.
 INDUCTOR_APART static void softmax_of_columns(
     const Matrix<float>& scores,
     const Matrix<float>& mask,
@@ -21,12 +22,15 @@ INDUCTOR_APART static void softmax_of_columns(
   const Vec lowest(-INFINITY), zero(0.f),
       queries = Vec::arange(float(causal_from), 1.f);
   Vec top = lowest, sum = zero;
+  alignas(64) float added[MAX_KEYS_ACROSS_QUERIES * W];
+  if (mask.data && mask.row_step) {
+    copy_matrix(mask.t(), {added, W}, true);
+  }
   for (int64_t key = 0; key < scores.rows; key++) {
     Vec score = load(scores.at(key, 0), scores.cols) * Vec(scale);
     if (mask.data) {
-      float dense[W];
-      copy_strided(mask.at(0, key), mask.row_step, dense, 1, scores.cols);
-      score = score + load(dense, scores.cols);
+      score = score +
+          (mask.row_step ? Vec::loadu(added + key * W) : Vec(*mask.at(0, key)));
     }
     score = Vec::blendv(score, lowest, queries < Vec(float(key)));
     score.store(scores.at(key, 0));

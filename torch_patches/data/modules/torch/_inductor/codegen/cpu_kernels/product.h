@@ -18,6 +18,8 @@ copy_matrix(const Matrix<float> from, const Rows to, bool fills) {
         const float* column = from.at(row, col);
         INDUCTOR_UNROLLED (j, W) {
           block[j] = load(column, rows);
+          __builtin_prefetch(
+              column + W * from.col_step, 0, 2); // the next block
           column += j + 1 < count ? from.col_step : 0;
         }
         at::vec::transpose_block(block);
@@ -142,6 +144,33 @@ inline bool suits_dots(const Matrix<float>& a, const Matrix<float>& b) {
   return a.rows <= MAX_DOT_ROWS && a.col_step == 1 && b.row_step == 1;
 }
 
+// a @ b, for a few terms and whole vectors. It reads each row of `b` from end
+// to end, which is what memory is fastest at.
+INDUCTOR_APART static void stream(
+    const Matrix<float> a,
+    const Matrix<float> b,
+    const Rows out,
+    bool adds) {
+  float factors[MAX_STREAMED_ROWS][STREAMED_DEPTH];
+  for (int64_t row = 0; row < a.rows; row++) {
+    copy_strided(a.at(row, 0), a.col_step, factors[row], 1, STREAMED_DEPTH);
+  }
+  for (int64_t col = 0; col < b.cols; col += W) {
+    Register terms[STREAMED_DEPTH];
+    INDUCTOR_UNROLLED (k, STREAMED_DEPTH) {
+      terms[k] = Vec::loadu(b.at(k, 0) + col);
+    }
+#pragma GCC unroll 1
+    for (int64_t row = 0; row < a.rows; row++) {
+      Vec sum = adds ? Vec::loadu(out.at(row, col)) : Vec(0.f);
+      INDUCTOR_UNROLLED (k, STREAMED_DEPTH) {
+        sum = at::vec::fmadd<float>(Vec(factors[row][k]), terms[k], sum);
+      }
+      sum.store(out.at(row, col));
+    }
+  }
+}
+
 // For a result without dense rows: the sink's own `out` is not used.
 INDUCTOR_APART static void multiply_transposed(
     const Matrix<float>& a,
@@ -181,25 +210,31 @@ INDUCTOR_APART static void multiply_blocks(
   const bool is_dense = b.col_step == 1 && b.row_step && !strided.data;
   const bool is_large = depth * b.cols > MAX_UNPACKED_NUMEL;
   int64_t first = 0;
-  if (is_dense &&
+  if (is_dense && b.cols >= W &&
       a.rows <= (is_large ? MAX_STREAMED_ROWS : MAX_UNPACKED_ROWS)) {
     first = b.cols / W * W;
-    for (int64_t k = 0, some; first && (!k || k < depth);
-         k += std::max<int64_t>(some, 1)) {
-      some = is_large ? std::min(STREAMED_DEPTH, depth - k) : depth;
-      multiply_panels(
-          a.part(0, a.rows, k, some),
-          {b.at(k, 0), some, first, b.row_step},
-          sink.for_terms(k, k + some, depth));
+    int64_t k = 0;
+    for (; is_large && k + STREAMED_DEPTH < depth; k += STREAMED_DEPTH) {
+      stream(
+          a.part(0, a.rows, k, STREAMED_DEPTH),
+          b.part(k, STREAMED_DEPTH, 0, first),
+          sink.out,
+          sink.continues || k);
     }
+    multiply_panels(
+        a.part(0, a.rows, k, depth - k),
+        {b.at(k, 0), depth - k, first, b.row_step},
+        sink.for_terms(k, depth, depth));
     if (first == b.cols) {
       return;
     }
   }
-  const bool fetches =
+  const bool waits_for_memory =
       is_dense && is_large && !first && a.rows <= MAX_PREFETCHING_ROWS;
-  const Block block = fetches ? Block{PREFETCHED_COLS, PREFETCHED_DEPTH}
-                              : Block::of(depth, b.cols - first);
+  const bool fetches = waits_for_memory || (is_large && b.row_step == 1);
+  const Block block = waits_for_memory
+      ? Block{PREFETCHED_COLS, PREFETCHED_DEPTH}
+      : Block::of(depth, b.cols - first);
   const Scratch storage(block.cols * block.depth);
   const auto block_at = [&](int64_t k, int64_t col) {
     return b.part(
@@ -219,11 +254,9 @@ INDUCTOR_APART static void multiply_blocks(
         multiply_transposed(
             left, panels, part, strided.part(0, a.rows, col, panels.cols));
       } else if (fetches && (end < depth || col + block.cols < b.cols)) {
-        multiply_panels(
-            left,
-            panels,
-            part,
-            end < depth ? block_at(end, col) : block_at(0, col + block.cols));
+        const auto next =
+            end < depth ? block_at(end, col) : block_at(0, col + block.cols);
+        multiply_panels(left, panels, part, is_dense ? next : next.t());
       } else {
         multiply_panels(left, panels, part);
       }

@@ -25,7 +25,7 @@ constexpr int64_t TRANSPOSED_ROWS = 48; // whole tiles and whole cache lines
 // Up to these, the right factor is read where it lies.
 constexpr int64_t MAX_UNPACKED_ROWS = 32, MAX_UNPACKED_NUMEL = 1 << 16;
 // Few rows stream a larger one, so many of its rows at a time.
-constexpr int64_t MAX_STREAMED_ROWS = 6, STREAMED_DEPTH = 16;
+constexpr int64_t MAX_STREAMED_ROWS = 6, STREAMED_DEPTH = 8;
 // Up to these rows, packing waits for memory unless the block was prefetched.
 constexpr int64_t MAX_PREFETCHING_ROWS = 96;
 constexpr int64_t PREFETCHED_DEPTH = 96, PREFETCHED_COLS = 384;
