@@ -103,8 +103,11 @@ struct ConvolutionCall : WindowCall {
         continue;
       }
       const Read *read = reads, *end = plan(pixel + col, count, reads);
-      for (int64_t tap = 0; tap < taps; tap++) {
-        const Terms some = terms(tap, planes, k, panels.depth, panel);
+      Terms some = terms(0, planes, k, panels.depth, panel);
+      for (int64_t tap = 0; tap < taps; tap++, some.rows.data += panel.step) {
+        if (is_channels_last) {
+          some = terms(tap, planes, k, panels.depth, panel);
+        }
         bool adds = false;
         for (; read < end && read->tap == tap; read++, adds = true) {
           const bool is_inside = may_touch(

@@ -9,10 +9,11 @@
 namespace {
 namespace inductor_cpu {
 // N channels, for the vectors whose reads end at each of `ends`. One alone
-// may lie at an end of the images.
+// may lie at an end of the images. Meanwhile it fetches the channels `ahead`.
 template <int N, int STRIDE, bool POOLS>
 INDUCTOR_APART static void slide(
     const Rows planes,
+    const Rows ahead,
     const Rows filters,
     const Read* read,
     const Read* const* ends,
@@ -20,6 +21,10 @@ INDUCTOR_APART static void slide(
     const Sink& sink) {
   const Vec start(POOLS ? -INFINITY : 0.f);
   for (int64_t col = 0; col < pixels; col += W) {
+    INDUCTOR_UNROLLED (i, N * STRIDE * STRIDE) {
+      const int64_t offset = col * STRIDE * STRIDE + i / N * W;
+      __builtin_prefetch(ahead.at(i % N, offset), 0, 2);
+    }
     Register sums[N * STRIDE];
     INDUCTOR_UNROLLED (i, N * STRIDE) {
       sums[i] = start;
@@ -98,6 +103,7 @@ depthwise_tasks(int64_t begin, int64_t end, void* context) {
             : 1;
         (taken == 1 ? slide_for<1>(call) : slide_for<DEPTHWISE_CHANNELS>(call))(
             planes.from(c),
+            planes.from(c + taken, lowest),
             filters.from(c),
             reads.get(),
             ends.get(),
