@@ -138,8 +138,9 @@ def test_convolution(width, kind, data):
             draw(sizes(130)),
         )
     terms, channels = inputs * math.prod(window[0]), groups * outputs
-    assume(terms * channels * math.prod(sides) < 1e8)
-    shape = (draw(st.integers(1, 2)), groups * inputs, *sides)
+    batch = draw(st.sampled_from([1, 1, 2, 5, 37, 130]))
+    assume(batch * (terms * channels + 100 * inputs) * math.prod(sides) < 2e8)
+    shape = (batch, groups * inputs, *sides)
     images = draw(tensors(shape, special=True))
     weight = draw(tensors((channels, inputs, *window[0])))
     if draw(st.booleans()):

@@ -180,6 +180,16 @@ class TestLargeKernels(TestCase):
             self.assertIn("inductor_cpu_convolution", module.code)
             self.assertClose(module(*args), function(*args))
 
+    def test_pooling_of_whole_planes_is_a_mean(self):
+        def pooled(size, padding):
+            return lambda x, w: F.avg_pool2d(F.conv2d(x, w), size, 1, padding)
+
+        args = torch.randn(2, 4, 7, 7), torch.randn(4, 4, 1, 1)
+        for size, padding, is_mean in [(7, 0, True), (7, 1, False), (6, 0, False)]:
+            module = rewritten(function := pooled(size, padding), *args)
+            self.assertEqual("aten.mean" in module.code, is_mean)
+            self.assertClose(module(*args), function(*args))
+
     def test_what_stays_with_aten(self):
         def fires(function, *args, **kwargs):
             return "inductor_cpu" in rewritten(function, *args, **kwargs).code

@@ -164,7 +164,7 @@ def try_max_pool(node: Node) -> bool:
 
 
 def try_average_pool(node: Node) -> bool:
-    """Where all windows have one divisor, it is a depthwise convolution."""
+    """Where all windows have one divisor, it is a mean or a depthwise convolution."""
     if node.target is not aten.avg_pool2d.default:
         return False
     args: Any = node.normalized_arguments(
@@ -176,7 +176,13 @@ def try_average_pool(node: Node) -> bool:
         args["padding"],
     )
     size, stride, padding = window = [_for_each_side(n, 2) for n in given]
-    if not _is_plain_pooling(args["input"], window) or args["divisor_override"]:
+    if not is_plain(args["input"]) or args["divisor_override"]:
+        return False
+    sides = list(value_of(args["input"]).shape[-2:])
+    if _are_static(sides, *window) and sides == size and not any(padding):
+        replace(node, insert_call(node, aten.mean.dim, args["input"], [-2, -1], True))
+        return True
+    if not _is_plain_pooling(args["input"], window):
         return False
     if args["ceil_mode"] or (any(padding) and not args["count_include_pad"]):
         return False

@@ -2,19 +2,19 @@
 // dimensions.
 //
 // It is a product with the weight on the left, so that stays where it lies. The
-// windows are gathered into panels, a block at a time.
+// windows are gathered into panels, a block at a time, or else into the rows
+// of window_rows.h.
 //
 // Tensors and options: see window.h.
 #ifndef INDUCTOR_CPU_CONVOLUTION
 #define INDUCTOR_CPU_CONVOLUTION
-#include "product.h"
-#include "window.h"
+#include "window_rows.h"
 namespace {
 namespace inductor_cpu {
-struct ConvolutionCall : WindowCall {
-  using WindowCall::WindowCall;
-  bool is_channels_last; // the weight
+struct ConvolutionCall : FilterCall {
+  using FilterCall::FilterCall;
   bool shares_pixels;
+  int64_t windows_per_job = 0; // if they are copied into rows
 
   // The terms of one tap in a block from `k`: their channels, and their rows.
   struct Terms {
@@ -59,36 +59,6 @@ struct ConvolutionCall : WindowCall {
     }
   }
 
-  // For larger strides, at which a vector would hold few wanted elements.
-  INDUCTOR_APART void gather_singly(
-      Rows planes,
-      int64_t k,
-      int64_t pixel,
-      int64_t count,
-      int64_t depth,
-      Rows panel) const {
-    int64_t ys[W], xs[W];
-    for (int64_t i = 0; i < count; i++) {
-      ys[i] = (pixel + i) / out.sizes[3] * window.stride.y - window.padding.y;
-      xs[i] = (pixel + i) % out.sizes[3] * window.stride.x - window.padding.x;
-    }
-    for (int64_t ty = 0, tap = 0; ty < window.size.y; ty++) {
-      for (int64_t tx = 0; tx < window.size.x; tx++, tap++) {
-        const Terms some = terms(tap, planes, k, depth, panel);
-        clear(some);
-        for (int64_t i = 0; i < count; i++) {
-          const uint64_t y = ys[i] + ty * window.dilation.y,
-                         x = xs[i] + tx * window.dilation.x;
-          if (y < uint64_t(images.sizes[2]) && x < uint64_t(images.sizes[3])) {
-            for (int64_t c = 0; c < some.count; c++) {
-              *some.rows.at(c, i) = *some.planes.at(c, y * images.sizes[3] + x);
-            }
-          }
-        }
-      }
-    }
-  }
-
   INDUCTOR_APART void gather_windows(
       Rows planes,
       int64_t k,
@@ -98,10 +68,6 @@ struct ConvolutionCall : WindowCall {
     for (int64_t col = 0; col < panels.cols; col += W) {
       const int64_t count = std::min(W, panels.cols - col);
       const Rows panel = panels.at(col);
-      if (window.stride.x > 2) {
-        gather_singly(planes, k, pixel + col, count, panels.depth, panel);
-        continue;
-      }
       const Read *read = reads, *end = plan(pixel + col, count, reads);
       Terms some = terms(0, planes, k, panels.depth, panel);
       for (int64_t tap = 0; tap < taps; tap++, some.rows.data += panel.step) {
@@ -138,18 +104,7 @@ struct ConvolutionCall : WindowCall {
         pixels == images.sizes[2] * images.sizes[3]) {
       const Matrix<float> dense{
           planes.at(0, some.first), depth, some.count, planes.step, 1};
-      if (pixels > 1) {
-        return multiply_blocks(filters, dense, sink.from(0, some.first));
-      }
-      // Vectors run along the channels, as in a Linear.
-      multiply(dense.t(), filters.t(), {sink.out.data, 1, filters.rows, 0, 1});
-      Sink rest = sink;
-      rest.continues = true;
-      for (int64_t row = 0; row < filters.rows; row++) {
-        Register nothing = Vec(0.f);
-        rest.put<1, 1>(&nothing, row, 0, 1);
-      }
-      return rest.finish(0, filters.rows, 0, 1);
+      return multiply_blocks(filters, dense, sink.from(0, some.first));
     }
     Block block = Block::of(depth, some.count);
     if (!is_channels_last) {
@@ -183,10 +138,7 @@ convolution_tasks(int64_t begin, int64_t end, void* context) {
   for (int64_t task = begin; task < end; task++) {
     const int64_t index = task % call.shares,
                   group = task / call.shares % groups,
-                  image = task / call.shares / groups;
-    const Share pixels = call.shares_pixels
-        ? share_of(call.pixels, index, call.shares, W)
-        : Share{0, call.pixels};
+                  job = task / call.shares / groups;
     const Share rows = call.shares_pixels
         ? Share{0, outputs}
         : share_of(outputs, index, call.shares, 4);
@@ -197,11 +149,21 @@ convolution_tasks(int64_t begin, int64_t end, void* context) {
         inputs * call.taps,
         weight.strides[0],
         1};
+    if (const int64_t most = call.windows_per_job) {
+      const int64_t left = call.out.sizes[0] * call.pixels - job * most;
+      call.convolve_rows(
+          filters,
+          group * inputs,
+          {first, rows.count},
+          {job * most, std::min(most, left)});
+      continue;
+    }
     call.convolve(
         filters,
-        call.planes(&call.images, image).from(group * inputs),
-        pixels,
-        call.sink(image).from(first, 0));
+        call.planes(&call.images, job).from(group * inputs),
+        call.shares_pixels ? share_of(call.pixels, index, call.shares, W)
+                           : Share{0, call.pixels},
+        call.sink(job).from(first, 0));
   }
 }
 } // namespace inductor_cpu
@@ -216,9 +178,9 @@ extern "C" void inductor_cpu_convolution(
   ConvolutionCall call(tensors, geometries, args, dynamic);
   Operand& weight = *call.weight;
   const auto [all_outputs, inputs, height, width] = weight.sizes;
-  const int64_t jobs = call.out.sizes[0] * call.window.groups,
+  const int64_t batch = call.out.sizes[0],
                 outputs = all_outputs / call.window.groups;
-  if (!jobs || !call.pixels) {
+  if (!batch || !call.pixels) {
     return;
   }
   call.is_channels_last = has_stride(weight, 1, 1) &&
@@ -227,11 +189,17 @@ extern "C" void inductor_cpu_convolution(
       !(has_dense_planes(weight) && has_stride(weight, 1, call.taps))) {
     make_dense(weight, call.copies[2]);
   }
+  int64_t jobs = batch * call.window.groups, windows = call.pixels;
+  if (call.suits_rows()) {
+    windows = call.windows_per_job =
+        std::min(batch * call.pixels, WINDOWS_PER_JOB);
+    jobs = ceil_div(batch * call.pixels, windows) * call.window.groups;
+  }
   // Threads that share the channels each gather all windows; those that share
   // the pixels each read the whole weight.
-  call.shares_pixels = 2 * call.pixels >= outputs;
+  call.shares_pixels = !call.windows_per_job && 2 * call.pixels >= outputs;
   const int64_t work =
-      outputs * inputs * call.taps * (ROWS_PER_WEIGHT_READ + call.pixels);
+      outputs * inputs * call.taps * (ROWS_PER_WEIGHT_READ + windows);
   const int64_t most =
       (call.shares_pixels ? call.pixels : outputs) / MIN_ROWS_PER_TASK;
   call.shares = shares_for_threads(

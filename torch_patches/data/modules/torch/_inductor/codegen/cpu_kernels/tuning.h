@@ -50,6 +50,11 @@ constexpr int64_t QUERIES_PER_TASK = 132, CAUSAL_QUERIES_PER_TASK = 66;
 // convolution and pooling
 constexpr int DEPTHWISE_CHANNELS = 4; // that share a mask
 constexpr int64_t DEPTHWISE_READS = 256; // that are planned at once
+constexpr int64_t WINDOWS_PER_JOB = 128;
+// In multiplications of vectors: one in a tile of that width, a masked read,
+// the planning of one, and a copy of up to a vector.
+constexpr double LONE_VECTOR_COST = 1.5, READ_COST = 2, PLAN_COST = 40,
+                 COPY_COST = 5;
 constexpr int64_t CONVOLUTION_WORK_PER_THREAD = 1 << 17;
 constexpr int64_t DEPTHWISE_WORK_PER_THREAD = 1 << 15;
 
