@@ -124,19 +124,35 @@ def windows(draw, largest_stride):
     return sides, size, stride, padding, dilation
 
 
-@pytest.mark.parametrize("kind", ["convolution", "depthwise"])
 @fuzz
-@given(data=st.data())
-def test_convolution(width, kind, data):
+@given(st.data())
+def test_convolution(width, data):
     draw = drawing(data)
-    sides, *window = draw(windows(4 if kind == "convolution" else 2))
-    groups, inputs, outputs = draw(sizes(96)), 1, 1
-    if kind == "convolution":
-        groups, inputs, outputs = (
-            draw(st.integers(1, 2)),
-            draw(sizes(200, 520)),
-            draw(sizes(130)),
-        )
+    channels = draw(st.integers(1, 2)), draw(sizes(200, 520)), draw(sizes(130))
+    check_convolution(draw, width, "convolution", *channels, *draw(windows(4)))
+
+
+@fuzz
+@given(st.data())
+def test_dense_3x3_convolution(width, data):
+    """These are the filters that winograd.h takes."""
+    draw = drawing(data)
+    channels = 1, 16 * draw(st.integers(1, 9)), draw(sizes(130))
+    padding = [draw(st.sampled_from([1, 1, 0, 2, 5])) for _ in range(2)]
+    sides = [draw(st.integers(max(1, 3 - 2 * p), 70)) for p in padding]
+    window = [3, 3], [1, 1], padding, [1, 1]
+    check_convolution(draw, width, "convolution", *channels, sides, *window)
+
+
+@fuzz
+@given(st.data())
+def test_depthwise(width, data):
+    draw = drawing(data)
+    channels = draw(sizes(96)), 1, 1
+    check_convolution(draw, width, "depthwise", *channels, *draw(windows(2)))
+
+
+def check_convolution(draw, width, kind, groups, inputs, outputs, sides, *window):
     terms, channels = inputs * math.prod(window[0]), groups * outputs
     batch = draw(st.sampled_from([1, 1, 2, 5, 37, 130]))
     assume(batch * (terms * channels + 100 * inputs) * math.prod(sides) < 2e8)

@@ -62,6 +62,7 @@ class Images(nn.Module):
         self.stem = normalized(3, 12, 5, 2, 2, bias=False)
         self.depthwise = normalized(12, 12, 3, padding="same", groups=12)
         self.grouped = normalized(12, 12, 3, padding=2, dilation=2, groups=3)
+        self.dense = nn.Sequential(nn.Conv2d(12, 32, 1), normalized(32, 12, 3, 1, 1))
         self.gate = nn.Conv2d(12, 12, 1)
         self.up = nn.ConvTranspose2d(12, 4, 2, 2)
         self.line = nn.Conv1d(12, 7, 4, 3, 1)
@@ -69,7 +70,7 @@ class Images(nn.Module):
     def forward(self, x):
         x = F.max_pool2d(F.hardswish(self.stem(x)), 3, 2, 1)
         x = F.relu(self.grouped(F.silu(self.depthwise(x))) + x)
-        x = x * self.gate(x.mean((2, 3), keepdim=True)).sigmoid()
+        x = self.dense(x) * self.gate(x.mean((2, 3), keepdim=True)).sigmoid()
         return self.up(F.avg_pool2d(x, 3, 1, 1)), F.gelu(self.line(x.flatten(2)))
 
 
@@ -123,7 +124,7 @@ class TestLargeKernels(TestCase):
     def test_images_of_any_size(self):
         model, sizes = Images(), dict.fromkeys((0, 2, 3), Dim.DYNAMIC)
         compiled = compile_package(model, torch.randn(2, 3, 33, 40), dynamic=[sizes])
-        self.assertEqual(fired("convolution", "pooling"), [5, 2])
+        self.assertEqual(fired("convolution", "pooling"), [7, 2])
         for shape in [(1, 3, 28, 28), (3, 3, 17, 95)]:
             x = torch.randn(shape).contiguous(memory_format=torch.channels_last)
             self.assertClose(compiled(x), model(x))
@@ -137,11 +138,12 @@ class TestLargeKernels(TestCase):
         self.assertClose(got, want)
         self.assertEqual(got.stride(), want.stride())
 
-    def test_freezing_packs_only_dense_convolutions(self):
-        head = [nn.Flatten(), nn.Linear(800, 400)]
-        x = torch.randn(2, 8, 12, 12)
-        for groups, convolutions in [(1, 0), (8, 1)]:
-            model = nn.Sequential(normalized(8, 8, 3, groups=groups), nn.ReLU(), *head)
+    def test_freezing_packs_the_convolutions_that_gain(self):
+        head = [nn.ReLU(), nn.Flatten(), nn.Linear(1600, 400)]
+        x = torch.randn(2, 16, 10, 10)
+        for size, groups, convolutions in [(5, 1, 0), (5, 16, 1), (3, 1, 1)]:
+            first = normalized(16, 16, size, padding="same", groups=groups)
+            model = nn.Sequential(first, *head)
             self.assertClose(compile_package(model, x, freezing=True)(x), model(x))
             self.assertEqual(fired("convolution", "large_matmul"), [convolutions, 1])
 

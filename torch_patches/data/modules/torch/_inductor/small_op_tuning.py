@@ -75,6 +75,7 @@ MAX_COMPUTED_PER_READ = 4
 
 MIN_LARGE_COLUMNS = 16
 MIN_CHANNELS_IN_GROUP = 4
+MIN_WINOGRAD_SHARE = 0.5  # of a frozen model's convolution weights
 
 # Temporaries: codegen/stack_temporaries.py
 

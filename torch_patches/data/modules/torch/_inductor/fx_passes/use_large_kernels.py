@@ -2,6 +2,7 @@
 
 import functools
 from pathlib import Path
+from typing import Any
 
 from torch._dynamo.utils import counters
 from torch.backends import mkldnn
@@ -61,18 +62,29 @@ def _is_large_matmul(node: Node) -> bool:
     )
 
 
+def _beat_packed_convolutions(nodes: list[Node]) -> bool:
+    """oneDNN's are as fast, but for depthwise ones and those that suit Winograd's."""
+    in_all = for_winograd = 0
+    for node in nodes:
+        args: Any = node.args
+        weight, stride, dilation, groups = value_of(args[1]), args[3], args[5], args[8]
+        if is_depthwise(weight.shape, groups):
+            return True
+        in_all += weight.numel()
+        if weight.shape[2:] == (3, 3) and max(*stride, *dilation, groups) == 1:
+            for_winograd += weight.numel()
+    return for_winograd > tuning.MIN_WINOGRAD_SHARE * in_all
+
+
 def is_faster_unpacked(node: Node) -> bool:
     """Whether freezing should leave `node` to the kernels, and not pack its weight."""
     if not (_is_enabled() and value_of(node).is_cpu):
         return False
     if not is_plain_convolution(node):
         return is_small_matmul(node) or _is_large_matmul(node)
-    # oneDNN's packed convolutions are as fast, but for the depthwise ones. A model
-    # takes all from one side, or else its layout would change between layers.
-    return any(
-        is_depthwise(value_of(each.args[1]).shape, each.args[8])
-        for each in node.graph.find_nodes(op="call_function", target=node.target)
-    )
+    # A model takes all from one side, or else its layout would change between layers.
+    found = node.graph.find_nodes(op="call_function", target=node.target)
+    return _beat_packed_convolutions(list(filter(is_plain_convolution, found)))
 
 
 def use_large_kernels(graph: Graph) -> None:

@@ -48,6 +48,9 @@ inline Vec load(const float* from, int64_t count) {
 inline void store(Vec value, float* to, int64_t count) {
   _mm512_mask_storeu_ps(to, (1 << count) - 1, value);
 }
+inline Vec permute(Vec value, const int32_t* lanes) {
+  return _mm512_permutexvar_ps(_mm512_loadu_si512(lanes), value);
+}
 #else
 using Register = __m256;
 struct Lanes {
@@ -89,6 +92,9 @@ inline void store(Vec value, float* to, int64_t count) {
   if (count & 1) {
     _mm_store_ss(to + (count & 6), rest);
   }
+}
+inline Vec permute(Vec value, const int32_t* lanes) {
+  return _mm256_permutevar8x32_ps(value, _mm256_loadu_si256((__m256i*)lanes));
 }
 #endif
 

@@ -3,16 +3,16 @@
 //
 // It is a product with the weight on the left, so that stays where it lies. The
 // windows are gathered into panels, a block at a time, or else into the rows
-// of window_rows.h.
+// of window_rows.h. Most 3x3 filters go to winograd.h.
 //
 // Tensors and options: see window.h.
 #ifndef INDUCTOR_CPU_CONVOLUTION
 #define INDUCTOR_CPU_CONVOLUTION
-#include "window_rows.h"
+#include "winograd.h"
 namespace {
 namespace inductor_cpu {
-struct ConvolutionCall : FilterCall {
-  using FilterCall::FilterCall;
+struct ConvolutionCall : WinogradCall {
+  using WinogradCall::WinogradCall;
   bool shares_pixels;
   int64_t windows_per_job = 0; // if they are copied into rows
 
@@ -188,6 +188,9 @@ extern "C" void inductor_cpu_convolution(
   if (!call.is_channels_last &&
       !(has_dense_planes(weight) && has_stride(weight, 1, call.taps))) {
     make_dense(weight, call.copies[2]);
+  }
+  if (call.suits_winograd() && call.try_winograd()) {
+    return;
   }
   int64_t jobs = batch * call.window.groups, windows = call.pixels;
   if (call.suits_rows()) {

@@ -58,6 +58,11 @@ constexpr double LONE_VECTOR_COST = 1.5, READ_COST = 2, PLAN_COST = 40,
 constexpr int64_t CONVOLUTION_WORK_PER_THREAD = 1 << 17;
 constexpr int64_t DEPTHWISE_WORK_PER_THREAD = 1 << 15;
 
+// Winograd's convolution
+constexpr int64_t PATCHES_PER_JOB = 128, WINOGRAD_FILTERS = 24;
+// In multiplications of vectors: to turn one filter, and a vector of patches.
+constexpr int64_t TURN_FILTER_COST = 6, TURN_RUN_COST = 80;
+
 // lookup
 constexpr int64_t BAGS_PER_TASK = 64;
 constexpr int64_t LOOKUP_WORK_PER_THREAD = 1 << 15;
