@@ -3,8 +3,10 @@
 
 import importlib.util
 import runpy
+import sys
 import unittest
 from pathlib import Path
+from unittest import mock
 
 import fake_gpu
 import pytest
@@ -45,7 +47,10 @@ class OnFakeGPU(TestCase):
 
 
 def borrow_tests(file):
-    case = runpy.run_path(str(PATCHES / file))["TestAOTInductorCUDA"]
+    # Imported under pytest's name for it: a second run would free its custom ops.
+    path = PATCHES / file
+    with mock.patch("sys.path", [str(path.parent), *sys.path]):
+        case = importlib.import_module(path.stem).TestAOTInductorCUDA
     return {name: test for name, test in vars(case).items() if name.startswith("test_")}
 
 
