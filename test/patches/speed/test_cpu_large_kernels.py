@@ -141,9 +141,9 @@ class TestLargeKernels(TestCase):
     def test_freezing_packs_the_convolutions_that_gain(self):
         head = [nn.ReLU(), nn.Flatten(), nn.Linear(1600, 400)]
         x = torch.randn(2, 16, 10, 10)
-        for size, groups, convolutions in [(5, 1, 0), (5, 16, 1), (3, 1, 1)]:
-            first = normalized(16, 16, size, padding="same", groups=groups)
-            model = nn.Sequential(first, *head)
+        for size, groups, convolutions in [(5, 1, 0), (5, 16, 2), (3, 1, 2)]:
+            second = normalized(16, 16, size, padding="same", groups=groups)
+            model = nn.Sequential(nn.Conv2d(16, 16, 3, 1, 1), second, *head)
             self.assertClose(compile_package(model, x, freezing=True)(x), model(x))
             self.assertEqual(fired("convolution", "large_matmul"), [convolutions, 1])
 

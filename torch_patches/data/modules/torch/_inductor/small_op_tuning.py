@@ -76,6 +76,8 @@ MAX_COMPUTED_PER_READ = 4
 MIN_LARGE_COLUMNS = 16
 MIN_CHANNELS_IN_GROUP = 4
 MIN_WINOGRAD_SHARE = 0.5  # of a frozen model's convolution weights
+# From these on, the kernel takes that way with either instruction set.
+WINOGRAD_CHANNELS, MIN_WINOGRAD_PIXELS = 16, 49
 
 # Temporaries: codegen/stack_temporaries.py
 

@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
 from torch._dynamo.utils import counters
 from torch.backends import mkldnn
 from torch.fx import Graph, Node
@@ -62,18 +63,28 @@ def _is_large_matmul(node: Node) -> bool:
     )
 
 
+def _weight(convolution: Node) -> Tensor:
+    return value_of(convolution.args[1])
+
+
+def _suits_winograd(convolution: Node) -> bool:
+    args: Any = convolution.args
+    outputs, inputs, *size = _weight(convolution).shape
+    pixels = value_of(convolution).numel() // outputs
+    return (
+        size == [3, 3]
+        and max(*args[3], *args[5], args[8]) == 1  # stride, dilation and groups
+        and inputs % tuning.WINOGRAD_CHANNELS == 0
+        and not statically_known_true(pixels < tuning.MIN_WINOGRAD_PIXELS)
+    )
+
+
 def _beat_packed_convolutions(nodes: list[Node]) -> bool:
     """oneDNN's are as fast, but for depthwise ones and those that suit Winograd's."""
-    in_all = for_winograd = 0
-    for node in nodes:
-        args: Any = node.args
-        weight, stride, dilation, groups = value_of(args[1]), args[3], args[5], args[8]
-        if is_depthwise(weight.shape, groups):
-            return True
-        in_all += weight.numel()
-        if weight.shape[2:] == (3, 3) and max(*stride, *dilation, groups) == 1:
-            for_winograd += weight.numel()
-    return for_winograd > tuning.MIN_WINOGRAD_SHARE * in_all
+    if any(is_depthwise(_weight(n).shape, n.args[8]) for n in nodes):
+        return True
+    suited = sum(_weight(n).numel() for n in nodes if _suits_winograd(n))
+    return suited > tuning.MIN_WINOGRAD_SHARE * sum(_weight(n).numel() for n in nodes)
 
 
 def is_faster_unpacked(node: Node) -> bool:
@@ -83,8 +94,14 @@ def is_faster_unpacked(node: Node) -> bool:
     if not is_plain_convolution(node):
         return is_small_matmul(node) or _is_large_matmul(node)
     # A model takes all from one side, or else its layout would change between layers.
-    found = node.graph.find_nodes(op="call_function", target=node.target)
-    return _beat_packed_convolutions(list(filter(is_plain_convolution, found)))
+    # Packing takes nodes out of the graph, so the first one decides for all.
+    if "stays_unpacked" not in node.meta:
+        found = node.graph.find_nodes(op="call_function", target=node.target)
+        nodes = list(filter(is_plain_convolution, found))
+        stays_unpacked = _beat_packed_convolutions(nodes)
+        for each in nodes:
+            each.meta["stays_unpacked"] = stays_unpacked
+    return node.meta["stays_unpacked"]
 
 
 def use_large_kernels(graph: Graph) -> None:

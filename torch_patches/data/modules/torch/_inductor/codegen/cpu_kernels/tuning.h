@@ -59,7 +59,10 @@ constexpr int64_t CONVOLUTION_WORK_PER_THREAD = 1 << 17;
 constexpr int64_t DEPTHWISE_WORK_PER_THREAD = 1 << 15;
 
 // Winograd's convolution
-constexpr int64_t PATCHES_PER_JOB = 128, WINOGRAD_FILTERS = 24;
+constexpr int64_t WINOGRAD_FILTERS = 24; // that are turned at once
+// Patches times channels in a job, which bounds the memory of a thread.
+constexpr int64_t PIECES_PER_JOB = 1 << 15;
+constexpr int64_t MIN_PATCHES_PER_JOB = 32, MAX_PATCHES_PER_JOB = 128;
 // In multiplications of vectors: to turn one filter, and a vector of patches.
 constexpr int64_t TURN_FILTER_COST = 6, TURN_RUN_COST = 80;
 

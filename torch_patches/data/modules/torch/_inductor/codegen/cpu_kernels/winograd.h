@@ -28,6 +28,13 @@ struct WinogradCall : FilterCall {
     return out.sizes[0] * patches_down() * patches_across();
   }
 
+  int64_t most_patches() const {
+    return std::clamp(
+        PIECES_PER_JOB / images.sizes[1] / W * W,
+        MIN_PATCHES_PER_JOB,
+        MAX_PATCHES_PER_JOB);
+  }
+
   // Up to a vector of patches side by side, from the result's pixel (y, x).
   struct Run {
     int64_t image, y, x, count;
@@ -187,7 +194,7 @@ struct WinogradCall : FilterCall {
         ceil_div(patches_across(), W);
     const int64_t direct = ceil_div(out.sizes[0] * pixels, W) * taps,
                   products = ceil_div(all_patches(), W) * POINTS,
-                  jobs = ceil_div(all_patches(), PATCHES_PER_JOB);
+                  jobs = ceil_div(all_patches(), most_patches());
     return (products + jobs * TURN_FILTER_COST) * inputs * outputs +
         runs * TURN_RUN_COST * (inputs + outputs) <
         direct * inputs * (outputs + COPY_COST);
@@ -196,7 +203,7 @@ struct WinogradCall : FilterCall {
   // Whether the result is complete.
   bool try_winograd() {
     const int64_t outputs = out.sizes[1];
-    patches_per_job = round_up(even_part(all_patches(), PATCHES_PER_JOB), W);
+    patches_per_job = round_up(even_part(all_patches(), most_patches()), W);
     const int64_t jobs = ceil_div(all_patches(), patches_per_job),
                   work = patches_per_job * POINTS * outputs * images.sizes[1];
     shares = shares_for_threads(
