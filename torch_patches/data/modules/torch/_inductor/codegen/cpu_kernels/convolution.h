@@ -38,24 +38,42 @@ struct ConvolutionCall : WinogradCall {
         uint32_t(depth) / uint32_t(taps)};
   }
 
+  // The reads of one tap fill different lanes. They are joined in registers,
+  // since the rows of a tap may all fall into one set of the cache.
   template <int STRIDE, bool MAY_TOUCH>
-  static void gather(const Terms terms, const Read read, bool adds) {
-    const Lanes first(read.lanes), second(read.lanes >> W);
-    const float* from = terms.planes.data + read.offset;
-    float* to = terms.rows.data;
-    for (int64_t i = 0; i < terms.count;
-         i++, from += terms.planes.step, to += terms.rows.step) {
-      Vec value = first.load<MAY_TOUCH>(from);
-      if (STRIDE == 2) {
-        value = every_other(value, second.load<MAY_TOUCH>(from + W));
+  static void gather(const Terms terms, const Read* reads, const Read* end) {
+    if (end - reads == 1) {
+      const Lanes first(reads->lanes), second(reads->lanes >> W);
+      const float* from = terms.planes.data + reads->offset;
+      float* to = terms.rows.data;
+      for (int64_t i = 0; i < terms.count;
+           i++, from += terms.planes.step, to += terms.rows.step) {
+        const Vec value = first.load<MAY_TOUCH>(from);
+        (STRIDE == 2 ? every_other(value, second.load<MAY_TOUCH>(from + W))
+                     : value)
+            .store(to);
       }
-      (adds ? value | Vec::loadu(to) : value).store(to);
+      return;
     }
-  }
-
-  static void clear(const Terms terms) {
-    for (int64_t i = 0; i < terms.count; i++) {
-      Vec(0.f).store(terms.rows.at(i));
+    for (int64_t i = 0; i < terms.count; i += GATHERED_CHANNELS) {
+      const auto channel = [&](int n) {
+        return std::min(i + n, terms.count - 1);
+      };
+      Register low[GATHERED_CHANNELS] = {}, high[GATHERED_CHANNELS] = {};
+      for (const Read* read = reads; read < end; read++) {
+        const Lanes first(read->lanes), second(read->lanes >> W);
+        INDUCTOR_UNROLLED (n, GATHERED_CHANNELS) {
+          const float* from = terms.planes.at(channel(n), read->offset);
+          low[n] = Vec(low[n]) | first.load<MAY_TOUCH>(from);
+          if (STRIDE == 2) {
+            high[n] = Vec(high[n]) | second.load<MAY_TOUCH>(from + W);
+          }
+        }
+      }
+      INDUCTOR_UNROLLED (n, GATHERED_CHANNELS) {
+        (STRIDE == 2 ? every_other(low[n], high[n]) : Vec(low[n]))
+            .store(terms.rows.at(channel(n)));
+      }
     }
   }
 
@@ -74,21 +92,19 @@ struct ConvolutionCall : WinogradCall {
         if (is_channels_last) {
           some = terms(tap, planes, k, panels.depth, panel);
         }
-        bool adds = false;
-        for (; read < end && read->tap == tap; read++, adds = true) {
-          const bool is_inside = may_touch(
+        const Read* first = read;
+        bool is_inside = true;
+        for (; read < end && read->tap == tap; read++) {
+          is_inside &= may_touch(
               some.planes.at(0, read->offset),
               some.planes.at(some.count - 1, read->offset));
-          if (window.stride.x == 1) {
-            is_inside ? gather<1, true>(some, *read, adds)
-                      : gather<1, false>(some, *read, adds);
-          } else {
-            is_inside ? gather<2, true>(some, *read, adds)
-                      : gather<2, false>(some, *read, adds);
-          }
         }
-        if (!adds) {
-          clear(some);
+        if (window.stride.x == 1) {
+          is_inside ? gather<1, true>(some, first, read)
+                    : gather<1, false>(some, first, read);
+        } else {
+          is_inside ? gather<2, true>(some, first, read)
+                    : gather<2, false>(some, first, read);
         }
       }
     }

@@ -48,7 +48,8 @@ constexpr int64_t MAX_KEYS_ACROSS_QUERIES = 64;
 constexpr int64_t QUERIES_PER_TASK = 132, CAUSAL_QUERIES_PER_TASK = 66;
 
 // convolution and pooling
-constexpr int DEPTHWISE_CHANNELS = 4; // that share a mask
+constexpr int DEPTHWISE_CHANNELS = 4,
+              GATHERED_CHANNELS = 4; // that share a mask
 constexpr int64_t DEPTHWISE_READS = 256; // that are planned at once
 constexpr int64_t WINDOWS_PER_JOB = 128;
 // In multiplications of vectors: one in a tile of that width, a masked read,
