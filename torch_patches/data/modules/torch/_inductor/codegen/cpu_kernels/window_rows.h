@@ -18,6 +18,12 @@ struct FilterCall : WindowCall {
     return are_apart ? 1 : std::min(W, window.size.x);
   }
 
+  // A bit for each of `count` columns from `x` that lies inside the image.
+  uint32_t lanes_in_row(int64_t x, int64_t count = W) const {
+    const int64_t first = std::clamp<int64_t>(-x, 0, count);
+    return (1 << std::clamp(images.sizes[3] - x, first, count)) - (1 << first);
+  }
+
   // In the order of the weight. It may write up to a vector more.
   INDUCTOR_APART void copy_window(const Rows planes, int64_t pixel, float* row)
       const {
@@ -26,12 +32,8 @@ struct FilterCall : WindowCall {
                   width = images.sizes[3], run = taps_per_copy();
     const int64_t top = pixel / out.sizes[3] * w.stride.y - w.padding.y,
                   left = pixel % out.sizes[3] * w.stride.x - w.padding.x;
-    const auto inside = [&](int64_t x, int64_t count) -> uint32_t {
-      const int64_t first = std::clamp<int64_t>(-x, 0, count);
-      return (1 << std::clamp(width - x, first, count)) - (1 << first);
-    };
     if (run > 1 && run == w.size.x) {
-      const Lanes lanes(inside(left, run));
+      const Lanes lanes(lanes_in_row(left, run));
       for (int64_t c = 0; c < inputs; c++) {
         for (int64_t ty = 0, y = top; ty < w.size.y;
              ty++, y += w.dilation.y, row += run) {
@@ -49,7 +51,7 @@ struct FilterCall : WindowCall {
       for (int64_t tx = 0; tx < w.size.x; tx += run) {
         const int64_t count = std::min(run, w.size.x - tx),
                       x = left + tx * w.dilation.x;
-        const uint32_t bits = y < 0 || y >= height ? 0 : inside(x, count);
+        const uint32_t bits = y < 0 || y >= height ? 0 : lanes_in_row(x, count);
         const float* from = planes.at(0, y * width + x);
         float* to = row + (ty * w.size.x + tx) * tap_step;
         for (int64_t c = inputs; c;

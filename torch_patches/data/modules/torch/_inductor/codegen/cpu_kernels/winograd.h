@@ -58,12 +58,11 @@ struct WinogradCall : FilterCall {
     const int64_t height = images.sizes[2], width = images.sizes[3],
                   top = run.y - window.padding.y,
                   left = run.x - window.padding.x, size = points.size;
-    const auto inside = [&](int64_t x) {
-      const int64_t first = std::clamp<int64_t>(-x, 0, W);
-      return Lanes((1 << std::clamp(width - x, first, W)) - (1 << first));
-    };
     const Lanes lanes[] = {
-        inside(left), inside(left + W), inside(left + 2), inside(left + 2 + W)};
+        Lanes(lanes_in_row(left)),
+        Lanes(lanes_in_row(left + W)),
+        Lanes(lanes_in_row(left + 2)),
+        Lanes(lanes_in_row(left + 2 + W))};
     const Rows from = planes(&images, run.image).from(0, top * width + left),
                to = points.at(0).from(0, col);
     for (int64_t c = 0, channels = images.sizes[1]; c < channels; c++) {
