@@ -173,7 +173,7 @@ def test_a_package_is_loaded_afresh_and_spared_sizes_that_guards_reject(monkeypa
     options = {"dynamic_shapes": ({0: Dim.AUTO},), "aoti": True}
     monkeypatch.setenv("AOTI_RUNTIME_CHECK_INPUTS", "0")
     report = check(model, signal(5), **options)
-    assert report and report.cells["aoti"].compared > 5
+    assert not report.wrong and report.cells["aoti"].compared > 5
     monkeypatch.delenv("AOTI_RUNTIME_CHECK_INPUTS")
     report = check(model, signal(5), **options)
     assert report.wrong == ["aoti"] and "guards" in report.causes[0]

@@ -22,7 +22,7 @@ from torch_patches.user.loading import load_series
 FIX, OTHER = "constants_follow_writes", "load_returns_leaf_tensors"
 RIGHT, REFUSED = Cell("right"), Cell("refused", "KeyError: 'w'")
 WRONG = Cell("WRONG", "on the example: output is 1, eager gives 2")
-GUARDED = Cell("right", declined={"n=1": "Guard failed"})
+GUARDED = Cell("narrow", declined={"n=1": "Guard failed"})
 
 
 class WholeSeries(Trials):
@@ -177,16 +177,12 @@ def test_it_says_what_to_skip(run, pretend, capsys, with_series):
     assert "WORSE than stock" in out and f"TORCH_PATCHES_SKIP={FIX}\n" in out
 
 
-def test_a_step_may_gain_a_guard_that_module_has(run, pretend):
-    pretend(lambda names: GUARDED if FIX in names else RIGHT, module=GUARDED)
-    assert run() == 0
-
-
 @pytest.mark.parametrize(
     ("cell", "status", "advice"),
     [
         (RIGHT, 0, "needs no patch"),
-        (REFUSED, 0, "No patch helps"),
+        (REFUSED, 1, "No patch helps"),
+        (GUARDED, 1, "No patch helps"),
         (WRONG, 1, "likely cause: forward changes self.n"),
     ],
 )

@@ -14,8 +14,8 @@ MARKER = "<!-- tools/survey_architectures.py writes what follows. -->\n"
 
 
 def summary(report: Report) -> str:
-    """The first step that is WRONG, or else the first that is refused."""
-    for verdict in ("WRONG", "refused"):
+    """The first step that is WRONG, or else refused, or else narrow."""
+    for verdict in ("WRONG", "refused", "narrow"):
         for step, cell in report.cells.items():
             if cell.verdict == verdict:
                 return f"{step} {verdict}: {cell.detail}"
@@ -36,13 +36,12 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> Iterator[str
         yield f"| {' | '.join(cells)} |"
 
 
-def _by_kind(names: list[str], series: Results) -> Iterator[str]:
+def _by_kind(names: list[str]) -> Iterator[str]:
     groups: dict[tuple[str, str], list[str]] = {}
     for name in names:
         architecture = ARCHITECTURES[name]
-        mark = "†" if series[name].cells["module"].declined else ""
         key = architecture.library, architecture.kind
-        groups.setdefault(key, []).append(f"`{name}`{mark}")
+        groups.setdefault(key, []).append(f"`{name}`")
     rows = ((*key, ", ".join(members)) for key, members in groups.items())
     return _table(("Library", "Kind", "Architectures"), rows)
 
@@ -78,7 +77,7 @@ def render(stock: Results, series: Results, versions: dict[str, str]) -> str:
         f"Measured on CPU with {', '.join(' '.join(pair) for pair in versions.items())}.",
     ]
     for title, members, table in (
-        ("Works on both", both, _by_kind(both, series)),
+        ("Works on both", both, _by_kind(both)),
         ("Works only with the series", gained, _with_causes(gained, "On stock", stock)),
         ("Works only on stock", lost, _with_causes(lost, "With the series", series)),
         ("Works on neither", neither, _with_causes(neither, "With the series", series)),

@@ -9,7 +9,7 @@ from torch_patches.stack.patch import Patch
 
 
 # A step is skipped when export refuses. An error is better than a wrong number.
-_RANKS = {"WRONG": 0, "refused": 1, "skipped": 1, "right": 2}
+_RANKS = {"WRONG": 0, "refused": 1, "skipped": 1, "narrow": 2, "right": 3}
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Finding:
 
     @property
     def fails(self) -> bool:
-        return bool(self.broken or (self.series is not None and self.series.wrong))
+        return self.series is not None and not self.series.ok
 
     def search(
         self,
@@ -70,13 +70,8 @@ def worse_steps(report: Report | None, other: Report | None) -> list[str]:
     """The steps in which `report` does worse than `other`."""
     if report is None or other is None:
         return []
-    return [step for step in report.cells if _is_worse(report, other, step)]
-
-
-def _is_worse(report: Report, other: Report, step: str) -> bool:
-    cell, other_cell = report.cells[step], other.cells[step]
-    if not cell.verdict == other_cell.verdict == "right":
-        return _RANKS[cell.verdict] < _RANKS[other_cell.verdict]
-    # What module() turns down is outside the program, whatever a later step does.
-    taken = set(other.inputs) - {*other_cell.declined, *other.cells["module"].declined}
-    return bool(taken & set(cell.declined))
+    return [
+        step
+        for step, cell in report.cells.items()
+        if _RANKS[cell.verdict] < _RANKS[other.cells[step].verdict]
+    ]

@@ -75,4 +75,4 @@ def _advice(finding: Finding) -> Iterator[str]:
         if series.ok:
             yield "Right on stock torch and with the series. It needs no patch."
         else:
-            yield "Refused on stock torch and with the series. No patch helps."
+            yield "It fails on stock torch and with the series. No patch helps."

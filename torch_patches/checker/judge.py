@@ -47,12 +47,16 @@ def judge(
             continue
         error = first_line(run.error)
         is_guard = _GUARD.search(error) or trial.is_among(out_of_range)
-        if trial.optional or (is_guard and not trial.given):
+        if trial.optional:
+            continue
+        if is_guard and not trial.given:
             if not trial.is_among(cell.declined):
                 cell.declined[trial.label] = error
         elif cell.verdict == "right":
             cell.verdict = "refused"
             cell.detail = f"{trial.where(len(run.calls))}: {error}"
+    if cell.verdict == "right" and cell.declined:
+        cell.verdict, cell.detail = "narrow", cell.explain()
     return cell
 
 

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from torch_patches.errors import suggestion, UsageError
 
 
-Verdict = Literal["right", "refused", "WRONG", "skipped"]
+Verdict = Literal["right", "narrow", "refused", "WRONG", "skipped"]
 
 STEPS = ("export", "module", "decompose", "save_load", "unflatten", "aoti")
 DEFAULT_STEPS = STEPS[:-1]

@@ -28,8 +28,8 @@ from torch_patches.stack.settings import Settings
 _EPILOG = """\
 Options go before SCRIPT. The script, with its side effects, runs twice: on stock torch,
 then with the series. If they differ, it runs about 9 more times for each patch found, as
-far as its export. Exit status: 1 if a step with the series is WRONG, or refused where
-stock is right; 2 if the script or the check fails; else 0."""
+far as its export. Exit status: 0 if every step is right with the series; 1 if one is
+not; 2 if the script or the check fails."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -108,8 +108,9 @@ def run(arguments: argparse.Namespace) -> int:
         differing = [f for f in findings if f.mended or f.broken]
         if differing and trials.patches and not arguments.no_search:
             runner.search(job, differing)
-    failed = series.failure and not series.by_export
-    unfinished = failed or series.errors or not series.reports
+    unfinished = (
+        series.failure or series.errors or any(f.series is None for f in findings)
+    )
     status = 1 if any(f.fails for f in findings) else 2 if unfinished else 0
     runs = {"stock": stock, "series": series}
     if arguments.json:
