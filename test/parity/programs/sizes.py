@@ -37,3 +37,9 @@ def decompose_assignments():
         return y[1:], x[:2]
 
     return run_exported(Model(forward), lambda ep: ep.run_decompositions())
+
+
+@program("export", "example_of_one_stays_dynamic")
+def branch_on_a_dynamic_batch():
+    model = Model(lambda self, x: x * 2 if x.shape[0] > 1 else x)
+    return run_exported(model, dynamic_shapes=ROWS)
