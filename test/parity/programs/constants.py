@@ -1,3 +1,4 @@
+import copy
 import io
 import tempfile
 
@@ -146,3 +147,14 @@ def strict_export_of_static_index_list():
         return ends * (x > 0).sum(1).tolist()[0]
 
     return run_exported(Model(forward), strict=True)
+
+
+@program("export", "trace_shallow_copies")
+def export_after_shallow_copy():
+    table = large()
+
+    def step():
+        model = Model(lambda self, x: x + self.table[:3], table=copy.copy(table))
+        return run_exported(model)()
+
+    return step

@@ -13,6 +13,7 @@ from torch import nn
     "save_takes_symbolic_subgraph_inputs",
     "load_takes_string_outputs",
     "load_returns_leaf_tensors",
+    "save_drops_autograd_history",
 )
 def save_and_load():
     def tag_and_save(ep):

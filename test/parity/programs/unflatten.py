@@ -1,5 +1,6 @@
 from harness import (
     large,
+    Model,
     OTHER,
     perceptron,
     program,
@@ -32,3 +33,15 @@ def unflatten_views_of_flat_buffer():
     linear.weight, linear.bias = nn.Parameter(flat[:4]), nn.Parameter(flat[4])
     ep = export(linear, (X,))
     return lambda: ((module := unflatten(ep))(OTHER), module)
+
+
+@program("export", "preserved_module_may_have_aliases", "unflatten_keeps_calls_apart")
+def unflatten_preserved_module_called_twice():
+    layers = perceptron()
+    model = Model(lambda self, x: self.a(self.a(x)) + self.b(x), a=layers, b=layers)
+
+    def step():
+        ep = export(model, (X,), preserve_module_call_signature=("a",))
+        return (module := unflatten(ep))(OTHER), module
+
+    return step

@@ -48,6 +48,17 @@ def corner(table, n):
     return table[..., :n, :n]
 
 
+class CrossAttention(torch.nn.Module):
+    def __init__(self, project=lambda x, memory: memory.sin()):
+        super().__init__()
+        self.project, self.keys = project, None
+
+    def forward(self, x, memory):
+        if self.keys is None:
+            self.keys = self.project(x, memory)
+        return x @ self.keys.t() / memory.shape[0]
+
+
 class TestExportKeepsStateAssignments(TestCase):
     def export(self, model, **options):
         return export(model, (torch.ones(2, 2),), **options)
@@ -186,6 +197,37 @@ class TestExportKeepsStateAssignments(TestCase):
         model = Stateful(step)
         model.last = model.result = None
         self.assertRefused(model, "plain attribute.*A later call cannot be traced")
+
+    def test_argument_that_only_the_first_call_reads(self):
+        for shapes in None, ({0: Dim("new")}, {0: Dim("encoded")}):
+            args = torch.randn(2, 4), torch.randn(3, 4)
+            with self.assertWarnsRegex(UserWarning, "reads memory in its first call"):
+                module = export(CrossAttention(), args, dynamic_shapes=shapes).module()
+            for memory in torch.randn(2, 3, 4):
+                model = CrossAttention()
+                for x in torch.randn(2, 2, 4):
+                    self.assertEqual(module(x, memory), model(x, memory))
+
+    def test_first_call_keeps_more_than_an_ignored_argument(self):
+        args = torch.randn(2, 4), torch.randn(3, 4)
+        for keep in (lambda x, m: m + x.mean(), lambda x, m: m + torch.rand_like(m)):
+            with self.assertRaisesRegex(RuntimeError, "keys: .* plain attribute"):
+                export(CrossAttention(keep), args)
+
+    def test_writes_to_a_buffer_that_an_object_holds(self):
+        def step(m, x):
+            m.last = x
+            return m.cache.keys.mul_(2).to(x.device).add_(x) * 2
+
+        def make():
+            model = holding(step)
+            model.cache = SimpleNamespace(keys=model.a)
+            return model
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "The exported program does not keep")
+            module = self.export(make()).module()
+        self.assertEqual(three_calls(module), three_calls(make()))
 
     def test_read_of_only_the_dtype_or_shape(self):
         def reads_dtype(m, x):

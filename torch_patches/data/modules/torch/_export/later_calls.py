@@ -17,6 +17,7 @@ from torch._export.state_assignments import (
     Findings,
     findings,
     layout,
+    op_name,
     reachable,
 )
 from torch._export.value_numbering import Cell, Run
@@ -28,6 +29,7 @@ __all__ = ["check_later_calls"]
 
 _MOST_CALLS, _LONG = 32, 1 << 20
 _TABLES = list, deque, dict
+_READS_NO_ELEMENT = "_assert_tensor_metadata", "sym_numel", "sym_size"
 _WARM_UP = "or call the model once before export"
 _REASONS = {
     "unset": f"it holds no value yet. Register it with an initial value, {_WARM_UP}",
@@ -70,7 +72,7 @@ class _Calls(torch.nn.Module):
     def __init__(self, found: Findings, spec: Any, long: Any, logs: set[str]) -> None:
         super().__init__()
         self.model, self.spec, self.watched = found.model, spec, [*found.doubts]
-        self.long, self.logs = [], logs
+        self.long, self.logs, self.held_fixed = [], logs, found.read_once
         for fqn, shape in long.items():
             path, _, name = fqn.rpartition(".")
             self.long.append((self.model.get_submodule(path), name, shape))
@@ -81,6 +83,10 @@ class _Calls(torch.nn.Module):
             # State that grows may come to matter only once it is long.
             for module, name, shape in self.long if len(results) == 2 else ():
                 setattr(module, name, getattr(module, name).new_empty(shape))
+            inputs = [
+                calls[0][index] if index in self.held_fixed else leaf
+                for index, leaf in enumerate(inputs)
+            ]
             args, kwargs = pytree.tree_unflatten(inputs, self.spec)
             outputs = pytree.tree_leaves(self.model(*args, **kwargs))
             outputs = [t.clone() if isinstance(t, torch.Tensor) else t for t in outputs]
@@ -112,6 +118,7 @@ class _Program(Run):
         specs = artifact.aten.sig.input_specs
         self.lifted = [known[spec.target] for spec in specs if spec.target is not None]
         nodes = self.gm.graph.find_nodes(op="placeholder")[len(self.lifted) :]
+        self.placeholders, self.held_fixed = nodes, frozenset[int]()
         self.inputs = [(i // width, node.meta["val"]) for i, node in enumerate(nodes)]
         self.symbols = {
             (symbol, call)
@@ -133,13 +140,29 @@ class _Program(Run):
         self.call_of = {s: first + call for s, call in self.symbols if sizes_vary}
         cells = [self.held(t) for t in self.lifted]
         for index, (call, val) in enumerate(self.inputs):
-            key = "input", first + call, index % self.width
-            cells.append(Cell(self.value(key, val, first + call), val))
+            number = first + call
+            if index in self.held_fixed:
+                number = 1
+                self.call_of |= dict.fromkeys(
+                    self.call_of.keys() & free_symbols(val), 1
+                )
+            key = "input", number, index % self.width
+            cells.append(Cell(self.value(key, val, number), val))
         nodes = self.gm.graph.output_node().args[0]
         results = zip(nodes, self.run(self.gm, cells))
         values = {node: cell.read() for node, cell in results if isinstance(cell, Cell)}
         self.extents = True
         return [self.operand(node, values, is_element=True) for node in nodes]
+
+
+def _read_once(eager: _Program) -> frozenset[int]:
+    """The arguments that only the first call reads, if later calls read others."""
+    first, later = set[int](), set[int]()
+    for index, node in enumerate(eager.placeholders):
+        is_read = any(op_name(user) not in _READS_NO_ELEMENT for user in node.users)
+        if is_read and torch.is_tensor(node.meta["val"]):
+            (first if index < eager.width else later).add(index % eager.width)
+    return frozenset(first - later if later else ())
 
 
 def _may_shrink(eager: _Program, traced: Any) -> bool:
@@ -265,6 +288,7 @@ def check_later_calls(export: Callable[..., Any], **options: Any) -> Any:
     def trace(scales: list[int]) -> Any:
         model, width = _Calls(found, spec, long, logs), spec.num_leaves
         program = _Program(artifact, found.model, width, {})
+        program.held_fixed = found.read_once
         try:
             traced, assigned = _trace_calls(export, model, program, scales, options)
         except Exception as error:
@@ -273,7 +297,7 @@ def check_later_calls(export: Callable[..., Any], **options: Any) -> Any:
         for symbol, call in eager.symbols:  # Sizes are compared at the example's.
             traced.fake_mode.shape_env.backed_var_to_val[symbol] //= scales[call]
         vary = _may_shrink(eager, traced)
-        return *_compare(program, eager, traced, vary), program, assigned, vary
+        return *_compare(program, eager, traced, vary), program, eager, assigned, vary
 
     while True:
         result = trace([1] * count)
@@ -283,12 +307,17 @@ def check_later_calls(export: Callable[..., Any], **options: Any) -> Any:
             if not found.doubts and isinstance(trace([1]), Exception):
                 return artifact  # The state is not what stands in the way.
             raise _refusal(found, (), "A later call cannot be traced") from result
-        matches, (*earlier, stage), states, program, assigned, vary = result
+        matches, (*earlier, stage), states, program, eager, assigned, vary = result
         # What the model assigns once, the program can compute on each call.
         once = frozenset(n for n in found.doubts if stage.get(n) == "fixed")
         if not matches and once - found.left_out:
             found = Findings(found.model, once | found.left_out)
             artifact = _trace(export, found, **options)
+            continue
+        # A decoder keeps what it made of its encoder's output, and ignores that argument
+        # from then on. The program has to match as long as the argument stays the same.
+        if not (matches or found.doubts or found.read_once) and _read_once(eager):
+            found.read_once = _read_once(eager)
             continue
         if not matches:
             raise _refusal(found, stage, _MISMATCH)
@@ -308,6 +337,16 @@ def check_later_calls(export: Callable[..., Any], **options: Any) -> Any:
     # A shorter call would take another branch, if the model takes two lengths at all.
     if not vary and isinstance(result := trace([2, 1]), tuple) and not result[0]:
         raise _refusal(found, stage, _MISMATCH)
+    if found.read_once:
+        ignored = ", ".join(
+            program.placeholders[i].name for i in sorted(found.read_once)
+        )
+        warnings.warn(
+            f"The model reads {ignored} in its first call only, and keeps the result in "
+            "a plain attribute. The exported program reads it in each call, so give it "
+            "the same value for as long as the model would keep it.",
+            stacklevel=2,
+        )
     repeated = {name for name in once if states[-1][name][0].number in program.used}
     if lost := ", ".join(n for n in stage if n in program.state and n not in repeated):
         message = f"The exported program does not keep {lost} as the model does."

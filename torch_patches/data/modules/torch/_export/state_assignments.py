@@ -26,6 +26,8 @@ class Findings:
     # Plain attributes that were assigned a tensor, with the value that they had.
     attributes: dict[str, object] = field(default_factory=dict)
     sets_flags: bool = False
+    # The positions of the flat arguments that later calls of the model ignore.
+    read_once: frozenset[int] = frozenset()
 
 
 # None where nothing would write the assignments back.

@@ -71,6 +71,16 @@ def _extends(node: Any, name: str) -> bool:
     return sizes == sorted(n for n, _ in _axes(node))
 
 
+def _returns_self(node: Any) -> bool:
+    if not torch.is_tensor(val := node.meta.get("val")):
+        return False
+    if op_name(node) != "to":
+        return op_name(node).endswith("_") and written_nodes(node) == [*node.args[:1]]
+    source = node.args[0].meta["val"]
+    may_copy = len(node.args) > 2 or node.kwargs.keys() & {"copy", "memory_format"}
+    return not may_copy and (source.dtype, source.device) == (val.dtype, val.device)
+
+
 class Value(NamedTuple):
     """Elements, with the shape and dtype that they had before any broadcast or widening."""
 
@@ -214,6 +224,11 @@ class Run:
         out = node.kwargs.get("out")
         if out in inputs and out not in tree_leaves(node.args):
             values[out] = self.value("any")
+        # State that forward reached through a container has new memory in each node.
+        if _returns_self(node) and not storages(node.args[0]) & storages(node):
+            if written_nodes(node):
+                self._write(cells[node.args[0]], self._compute(node, values))
+            return cells[node.args[0]]
         for index, n in enumerate(written_nodes(node)):
             v = self._compute(node, values)
             is_result = torch.is_tensor(val) and storages(n) == storages(node)
