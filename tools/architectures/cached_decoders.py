@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from architectures.example import Architecture, BATCH, by_keyword, dynamic, Example
-from architectures.from_transformers import configuration, VOCABULARY, WIDTH
+from architectures.from_transformers import configuration, Inputs, VOCABULARY, WIDTH
 
 
 CACHE_LENGTH = 64
@@ -34,30 +34,36 @@ def small_model(name: str) -> Any:
     return getattr(transformers, auto_class).from_config(config).eval()
 
 
-class Decoder(torch.nn.Module):
-    """The decoder of a model with an encoder, whose output each call is given."""
+def next_logits(model: Any, input_ids: Any, cache: Any, encoded: Any) -> Any:
+    from transformers import DynamicCache, EncoderDecoderCache
+
+    if encoded is None:
+        return model(input_ids, cache=cache).logits
+    # An empty cache for cross-attention, so that each call reads `encoded`.
+    both = EncoderDecoderCache(cache, DynamicCache())
+    return model(decoder_input_ids=input_ids, encoder_outputs=(encoded,), cache=both)[0]
+
+
+class WithDynamicCache(torch.nn.Module):
+    """Returns a new cache and leaves the given one alone, as its program does."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, input_ids: Any, cache: Any, encoded: Any) -> Any:
-        from transformers import DynamicCache, EncoderDecoderCache
-
-        output = self.model(
-            decoder_input_ids=input_ids,
-            encoder_outputs=(encoded,),
-            cache=EncoderDecoderCache(cache, DynamicCache()),
-        )
-        return {"logits": output.logits, "cache": cache}
+    def forward(self, input_ids: Any, cache: Any, encoded: Any = None) -> Any:
+        cache = type(cache)(cache)
+        return next_logits(self.model, input_ids, cache, encoded), cache
 
 
-class DecoderWithStaticCache(Decoder):
+class WithStaticCache(torch.nn.Module):
+    """For a model with an encoder. Each call is given the encoder's output."""
+
     def __init__(self, model: Any) -> None:
         from transformers import StaticCache
 
-        super().__init__(model)
-        self.cache = StaticCache(model.config, CACHE_LENGTH)
+        super().__init__()
+        self.model, self.cache = model, StaticCache(model.config, CACHE_LENGTH)
         self.cache.early_initialization(BATCH, *heads(model), model.dtype, model.device)
         for index, layer in enumerate(self.cache.layers):
             for name in "keys", "values", "cumulative_length":
@@ -66,7 +72,7 @@ class DecoderWithStaticCache(Decoder):
     def forward(self, input_ids: Any, cache_position: Any, encoded: Any) -> Any:
         for layer in self.cache.layers:
             layer.cumulative_length.copy_(cache_position[0])
-        return super().forward(input_ids, self.cache, encoded)["logits"]
+        return next_logits(self.model, input_ids, self.cache, encoded)
 
 
 def heads(model: Any) -> tuple[int, int]:
@@ -92,7 +98,7 @@ def with_static_cache(model: Any) -> Example:
     }
     if model.config.is_encoder_decoder:
         encoded = torch.randn(BATCH, ENCODED, WIDTH), dynamic(1)
-        return by_keyword(DecoderWithStaticCache(model), **inputs, encoded=encoded)
+        return by_keyword(WithStaticCache(model), **inputs, encoded=encoded)
     model.generation_config.cache_implementation = "static"
     wrapper = TorchExportableModuleWithStaticCache(model, BATCH, CACHE_LENGTH)
     return by_keyword(wrapper, **inputs)
@@ -110,14 +116,13 @@ def with_dynamic_cache(model: Any) -> Example:
     # With no config each layer keeps all positions, and the mask applies the window.
     cache = DynamicCache(torch.randn(layers, 2, BATCH, count, PAST, width))
     batch, new, past = (torch.export.Dim(name) for name in ("batch", "new", "past"))
-    inputs = {
+    inputs: Inputs = {
         "input_ids": (tokens(), {0: batch, 1: new}),
         "cache": (cache, [[{0: batch, 2: past}] * layers] * 2),
     }
     if model.config.is_encoder_decoder:
-        encoded = torch.randn(BATCH, ENCODED, WIDTH), {0: batch} | dynamic(1)
-        return by_keyword(Decoder(model), **inputs, encoded=encoded)
-    return by_keyword(model, **inputs)
+        inputs["encoded"] = torch.randn(BATCH, ENCODED, WIDTH), {0: batch} | dynamic(1)
+    return by_keyword(WithDynamicCache(model), **inputs)
 
 
 CACHES: dict[str, Callable[[Any], Example]] = {
