@@ -42,3 +42,16 @@ def decompose_inverse_beside_unused_branch():
         return torch.linalg.inv(x.T @ x + torch.eye(4))
 
     return run_exported(Model(forward), lambda ep: ep.run_decompositions({}))
+
+
+@program("export", "cond_calls_without_tracing", "cond_results_may_be_short")
+def export_cond_with_two_lengths():
+    def forward(self, x):
+        return torch.cond(x.sum() > 0, lambda v: v + 1, lambda v: v.repeat(2, 1), (x,))
+
+    return run_exported(Model(forward), dynamic_shapes=({0: Dim.AUTO},))
+
+
+@program("export", "trace_both_branches", "len_keeps_size_dynamic")
+def export_branch_on_a_static_length():
+    return run_exported(Model(lambda self, x: x * 2 if len(x) > 2 else x))

@@ -7,7 +7,8 @@ the model in a row, and compares them with as many calls of the program.
 import copy
 import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -25,7 +26,7 @@ from torch.export.dynamic_shapes import Dim
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
 
-__all__ = ["check_later_calls"]
+__all__ = ["check_later_calls", "containers_restored"]
 
 _MOST_CALLS, _LONG = 32, 1 << 20
 _TABLES = list, deque, dict
@@ -201,12 +202,27 @@ def _restore(table: Any, old: list[tuple[Any, Any]]) -> None:
             table.extend(item for _, item in old)
 
 
+def _tables(model: torch.nn.Module) -> list[tuple[str, Any]]:
+    held = reachable(model)[::-1]
+    return [*{id(t): (n, t) for n, t in held if issubclass(type(t), _TABLES)}.values()]
+
+
+@contextmanager
+def containers_restored(model: torch.nn.Module) -> Iterator[None]:
+    """Puts back the plain attributes of the modules, and what their containers held."""
+    saved = [(table, entries(table)) for _, table in _tables(model)]
+    try:
+        yield
+    finally:
+        for table, old in saved:
+            _restore(table, old)
+
+
 def _trace(export: Any, found: Findings, logs: Any = (), **options: Any) -> Any:
     """Stands in for ``logs``. Leaves a model that is in doubt as it found it."""
-    held = reachable(found.model)
-    tables = {id(t): (n, t) for n, t in held[::-1] if issubclass(type(t), _TABLES)}
-    saved = [(t, entries(t)) for _, t in tables.values()]
-    for name, table in tables.values() if logs else ():
+    tables = _tables(found.model)
+    saved = [(t, entries(t)) for _, t in tables]
+    for name, table in tables if logs else ():
         for key, _ in entries(table):
             if f"{name}.{key}".strip(".") in logs:
                 table[key] = _Log()

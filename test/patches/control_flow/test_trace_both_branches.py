@@ -1,0 +1,280 @@
+# Owner(s): ["oncall: export"]
+import copy
+import itertools
+import unittest
+import warnings
+
+from helpers import all_nodes, Function, package, save_and_load, Stateful
+
+import torch
+from torch._export import config
+from torch.export import Dim, export, unflatten
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.testing._internal.common_utils import run_tests, TestCase
+
+
+BATCH = ({0: Dim("batch")},)
+ROWS = torch.tensor([[1.0, -2.0], [3.0, 0.5], [-1.0, -1.0], [0.25, 4.0]])
+INPUTS = [ROWS, -ROWS, ROWS[:1], ROWS[2:3], ROWS.abs(), -ROWS.abs()]
+
+
+def export_sides(model, example=ROWS, **options):
+    model = model if isinstance(model, torch.nn.Module) else Function(model)
+    with config.patch(trace_both_branches=True):
+        return export(model, (example.clone(),), **options)
+
+
+class Gated(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = torch.nn.Linear(2, 2), torch.nn.Linear(2, 2)
+        self.scale = torch.tensor([2.0, 3.0])
+
+    def forward(self, x):
+        y = self.first(x).tanh()
+        if x.sum() > 0:
+            return self.second(y) * self.scale, y
+        return self.second(-y) + torch.tensor([1.0, 2.0]), y
+
+
+def selected(x):
+    mask = x[:, 0] > 0
+    kept = x[mask]
+    if kept.numel() == 0:
+        return x.new_zeros(0)
+    if kept.shape[0] > 2:
+        return (kept * x[mask]).flatten().topk(5).values
+    return kept[kept > 0] / kept.max()
+
+
+class TestTraceBothBranches(TestCase):
+    def assert_follows(self, program, model, inputs=INPUTS):
+        for x in inputs:
+            self.assertEqual(program(x.clone()), model(x.clone()))
+
+    def test_every_step_has_both_sides(self):
+        model = Gated()
+        ep = export_sides(model, dynamic_shapes=BATCH)
+        for program in (ep, ep.run_decompositions(), save_and_load(ep)):
+            self.assert_follows(program.module(), model)
+        self.assert_follows(unflatten(ep), model)
+
+    def test_start_and_weights_stand_once(self):
+        ep = export_sides(model := Gated())
+        targets = [node.target for node in all_nodes(ep.graph_module)]
+        self.assertEqual(targets.count(torch.ops.aten.tanh.default), 1)
+        self.assertEqual(ep.state_dict.keys(), model.state_dict().keys())
+
+    def test_nodes_keep_their_modules(self):
+        model = torch.nn.Sequential(Gated())
+        stacks = [
+            [name for name, _ in node.meta["nn_module_stack"].values()]
+            for node in all_nodes(export_sides(model).graph_module)
+            if node.target is torch.ops.aten.linear.default
+        ]
+        self.assertEqual(stacks[0], ["", "0", "0.first"])
+        self.assertEqual(stacks[1:], [["", "0", "0.second"]] * 2)
+
+    def test_kinds_of_condition(self):
+        def chain(x):
+            if x.min() > 0 or torch.equal(x, -x.abs()):
+                return x + 1
+            elif x[0, 0].item() > 0 and (x > 0).sum().item() > 1:
+                return x * 2
+            return x - 1
+
+        self.assert_follows(export_sides(chain, dynamic_shapes=BATCH).module(), chain)
+
+    def test_comparison_with_nan_is_false(self):
+        f = lambda x: x + 1 if x[0, 0].item() > 0 else x.nan_to_num()
+        self.assert_follows(export_sides(f).module(), f, [ROWS, ROWS * torch.nan])
+
+    def test_sides_have_their_own_lengths(self):
+        ep = export_sides(selected, dynamic_shapes=BATCH)
+        self.assert_follows(ep.module(), selected)
+        self.assert_follows(package(ep), selected)
+
+    def test_sides_return_numbers(self):
+        def f(x):
+            count = (x > 0).sum().item()
+            return (x, count, None) if count > 2 else (-x, -1, None)
+
+        self.assert_follows(export_sides(f, dynamic_shapes=BATCH).module(), f)
+
+    def test_sides_write_to_state_inputs_and_views(self):
+        def step(self, x):
+            y = x * 2
+            row = y[0]
+            if x.sum() > 0:
+                self.a.add_(x)
+                row.zero_()
+            else:
+                self.b = self.b * x
+                x.neg_()
+            return y + self.a + self.b
+
+        model = Stateful(step)
+        ep = export_sides(copy.deepcopy(model), ROWS[:2])
+        program = ep.run_decompositions().module()
+        for x in (ROWS[:2], -ROWS[:2], ROWS[2:], -ROWS[2:]):
+            given, expected = x.clone(), x.clone()
+            self.assertEqual((program(given), given), (model(expected), expected))
+        self.assertEqual(program.state_dict(), model.state_dict())
+
+    def test_branch_inside_no_grad_and_autocast(self):
+        class Model(Gated):
+            def forward(self, x):
+                with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+                    y, _ = super().forward(x)
+                return y, self.first(x)
+
+        program = export_sides(model := Model()).module()
+        self.assert_follows(program, model, INPUTS[:2])
+        self.assertEqual([t.requires_grad for t in program(ROWS)], [False, True])
+
+    def test_guards_and_checks_of_a_side_are_kept(self):
+        def f(x):
+            if x.sum() > 0:
+                count = (x > 2).sum().item()
+                torch._check(count > 0)
+                return x * 2 if x.shape[0] % 2 == 0 else x
+            return -x
+
+        program = export_sides(f, dynamic_shapes=({0: Dim.AUTO},)).module()
+        self.assert_follows(program, f, [ROWS, -ROWS])
+        with self.assertRaisesRegex(AssertionError, "Guard failed"):
+            program(ROWS[:3])
+        with self.assertRaisesRegex(RuntimeError, "Runtime assertion failed"):
+            program(torch.ones(4, 2))
+
+    def test_raising_side_keeps_its_message(self):
+        def f(x):
+            kept = x[x > 0]
+            if kept.numel() == 0:
+                raise ValueError("nothing is positive")
+            return kept / kept.max()
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "Export could not trace")
+            ep = export_sides(f)
+        for program in (ep.module(), ep.run_decompositions().module()):
+            self.assertEqual(program(ROWS), f(ROWS))
+            with self.assertRaisesRegex(
+                RuntimeError, "ValueError: nothing is positive"
+            ):
+                program(-ROWS.abs())
+
+    def test_side_with_a_loop_on_data_warns_and_raises(self):
+        def counted(x):
+            for _ in range(x.argmax().item() if x.sum() > 0 else 0):
+                x = x * 2
+            return x + 1
+
+        def until(x):
+            if x.sum() > 0:
+                while not x.max() < 1:
+                    x = x / 2
+            return x + 1
+
+        for f, offset in ((counted, 1), (until, 2)):
+            line = f"{f.__code__.co_filename}:{f.__code__.co_firstlineno + offset}"
+            with self.assertWarnsRegex(UserWarning, f"could not trace .* at {line}"):
+                program = export_sides(f).module()
+            self.assertEqual(program(-ROWS), f(-ROWS))
+            with self.assertRaisesRegex(RuntimeError, "Export could not trace"):
+                program(ROWS)
+
+    def test_sides_that_do_not_match_are_refused(self):
+        for other, cause in (
+            (lambda x: (x,), "another structure"),
+            (lambda x: x.double(), "torch.float64"),
+            (lambda x: x[0], "rank 1"),
+        ):
+            f = lambda x: x if x.sum() > 0 else other(x)  # noqa: B023
+            line = f.__code__.co_firstlineno
+            with self.assertRaisesRegex(RuntimeError, f"py:{line}: .*{cause}"):
+                export_sides(f)
+
+    def test_no_path_traces(self):
+        def f(x):
+            raise ValueError("up" if x.sum() > 0 else "down")
+
+        with self.assertRaisesRegex(RuntimeError, "(?s)no path traces.*up.*down"):
+            export_sides(f)
+
+    def test_limit_stops_the_search(self):
+        runs = []
+
+        def f(x):
+            runs.append(None)
+            for i in range(8):
+                x = x + 1 if x.flatten()[i] > 0 else x
+            return x
+
+        line = f.__code__.co_firstlineno + 3
+        with config.patch(max_branch_paths=6):
+            with self.assertRaisesRegex(RuntimeError, f"py:{line}.* 6 "):
+                export_sides(f)
+        with config.patch(max_branch_paths=8):
+            with self.assertRaisesRegex(RuntimeError, f"(?s)than 8 paths.*py:{line}"):
+                export_sides(f)
+        self.assertEqual(len(runs), 2)
+
+    def test_each_run_starts_from_the_models_state(self):
+        class Counting(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.log = []
+
+            def forward(self, x):
+                self.log.append("call")
+                self.calls = getattr(self, "calls", 0) + len(self.log)
+                x = x * self.calls
+                return x + 1 if x.sum() > 0 else x
+
+        program = export_sides(model := Counting()).module()
+        self.assertEqual((model.log, hasattr(model, "calls")), ([], False))
+        self.assertEqual((program(ROWS), program(-ROWS)), (ROWS + 1, -ROWS))
+
+    def test_runs_that_differ_before_a_branch_are_refused(self):
+        counter = itertools.count()
+        with self.assertRaisesRegex(RuntimeError, "something else before it"):
+            export_sides(lambda x: x + 1 if x.sum() > next(counter) else x)
+
+    def test_attribute_that_passes_between_paths_is_refused(self):
+        def step(self, x):
+            if x.sum() > 0:
+                self.last = x * 2
+                return x
+            return self.last + x
+
+        model = Stateful(step)
+        model.last = torch.zeros(4, 2)
+        with self.assertRaisesRegex(RuntimeError, "assigns last after it"):
+            export_sides(model)
+
+    def test_preserved_signature(self):
+        ep = export_sides(model := Gated(), preserve_module_call_signature=("first",))
+        self.assertEqual(unflatten(ep).first(ROWS), model.first(ROWS))
+        with self.assertRaisesRegex(RuntimeError, "signature of second"):
+            export_sides(model, preserve_module_call_signature=("second",))
+
+    def test_forward_without_a_branch_keeps_its_graph(self):
+        model = torch.nn.Linear(2, 2)
+        self.assertEqual(str(export_sides(model)), str(export(model, (ROWS,))))
+
+    def test_error_names_the_switch(self):
+        with self.assertRaisesRegex(GuardOnDataDependentSymNode, "trace_both_branches"):
+            export(Gated(), (ROWS,))
+
+
+@unittest.skipUnless(torch.cuda.is_available(), "needs CUDA")
+class TestTraceBothBranchesCUDA(TestCase):
+    def test_with_aot_inductor(self):
+        compiled = package(export_sides(selected, ROWS.cuda(), dynamic_shapes=BATCH))
+        for x in INPUTS:
+            self.assertEqual(compiled(x.cuda()), selected(x.cuda()))
+
+
+if __name__ == "__main__":
+    run_tests()

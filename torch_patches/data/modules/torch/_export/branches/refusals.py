@@ -1,0 +1,92 @@
+"""Refuses paths that one program cannot stand for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch._export.branches.path import aliased, owner, Path
+from torch._export.state_assignments import storages
+from torch._subclasses._tensor_writes import written_nodes
+from torch.fx import Node
+from torch.types import py_sym_types
+
+
+__all__ = ["check_paths", "refusal"]
+
+
+def refusal(place: str, cause: str) -> RuntimeError:
+    return RuntimeError(f"Cannot export the branch on data at {place}: {cause}.")
+
+
+def _kind(output: Any) -> str:
+    value = output.meta["val"] if isinstance(output, Node) else output
+    if isinstance(value, torch.Tensor):
+        return f"a {value.dtype} tensor of rank {value.dim()} on {value.device}"
+    kind = value.node.pytype if isinstance(value, py_sym_types) else type(value)
+    return f"a Python {kind.__name__}" if kind in (bool, int, float) else repr(value)
+
+
+def _compare(a: Path, b: Path) -> None:
+    pairs = enumerate(zip(a.decisions, b.decisions))
+    depth = next(i for i, (x, y) in pairs if x != y)
+    place = a.decisions[depth].place
+    if any(a.text(i) != b.text(i) for i in range(depth + 1)):
+        raise refusal(
+            place,
+            "forward does something else before it each time that it runs. Keep what "
+            "changes, such as a global counter or a random number, out of forward",
+        )
+    specs = [" ".join(str(path.artifact.out_spec).split()) for path in (a, b)]
+    if a.artifact.out_spec != b.artifact.out_spec:
+        cause = "its sides return another structure, {} and {}. Make them alike"
+        raise refusal(place, cause.format(*specs))
+    for index, outputs in enumerate(zip(a.outputs, b.outputs)):
+        first, second = map(_kind, outputs)
+        if first != second:
+            cause = f"output {index} is {first} on one side and {second} on the other"
+            raise refusal(place, f"{cause}. Give both one type, dtype and rank")
+
+
+def _check_writes(path: Path, depth: int) -> None:
+    """A side writes to a copy, and makes the views of it again."""
+    place = path.decisions[depth - 1].place
+    inputs = path.graph.find_nodes(op="placeholder")
+    for node in path.written_from(depth):
+        sharing = [n for n in inputs if storages(n) & storages(node) and n.users]
+        if node.op == "get_attr":
+            cause = "a side writes to a tensor that is no buffer. Register it as one"
+            raise refusal(place, cause)
+        if len(sharing) > 1:
+            cause = (
+                "a side writes to an input or buffer that shares memory with another"
+            )
+            raise refusal(place, f"{cause}. Give each its own tensor")
+        same = [n for n in path.graph.nodes if aliased(n) and owner(n) is node]
+        reshaped = [
+            n
+            for n in same
+            if written_nodes(n) and not written_nodes(n, values_only=True)
+            if n.target is not torch.ops.aten.detach_.default
+        ]
+        has_views = any(path.depth[n] < depth and not written_nodes(n) for n in same)
+        if reshaped and (has_views or node.op == "placeholder"):
+            cause = f"{reshaped[0].target} changes a tensor that it also writes to"
+            raise refusal(place, f"{cause}. Use the operator that returns a new tensor")
+
+
+def check_paths(paths: list[Path]) -> None:
+    """``paths`` are in the order of a search, so neighbours share the most."""
+    for a, b in zip(paths, paths[1:]):
+        _compare(a, b)
+    for path in paths:
+        for depth in range(1, len(path.segments)):
+            _check_writes(path, depth)
+        for node in path.nodes_from(1):
+            if node.kwargs.get("kind") == "module_call_outputs":
+                name = node.kwargs["path"].removeprefix("_export_root.")
+                raise refusal(
+                    path.decisions[0].place,
+                    f"all that follows it is in a subgraph, where the signature of {name} "
+                    "cannot be preserved. Leave it out of preserve_module_call_signature",
+                )
