@@ -7,7 +7,9 @@ that no program can, or acts otherwise on purpose while it is exported.
 import functools
 import itertools
 import json
+import os
 import random
+import signal as signals
 import threading
 
 import pytest
@@ -49,7 +51,7 @@ def test_a_right_model_passes_every_step_and_the_report_survives_json():
     report = torch_patches.check(nn.Linear(3, 2), (signal(4, 3),))
     assert report and not report.wrong
     assert list(report.cells) == ["export", "module", "decompose", "save_load", "unflatten"]  # fmt: skip
-    assert report.cells["unflatten"].compared == 9
+    assert report.cells["unflatten"].compared == 11
     assert Report.from_dict(json.loads(json.dumps(report.to_dict()))) == report
     assert "  save_load  right\n" in str(report)
 
@@ -69,6 +71,100 @@ def test_both_ends_of_a_range(size):
     shapes = ({0: Dim("n", min=3, max=40)},)
     report = check(Model(body), signal(6), dynamic_shapes=shapes)
     assert fault(report).startswith(f"on x.shape[0]={size}:")
+
+
+@pytest.mark.parametrize(
+    ("length", "size", "wrong_from"),
+    [(16000, Dim.DYNAMIC, 60000), (16000, Dim("n", min=400, max=480000), 480000)],
+)
+def test_sizes_above_a_large_example(length, size, wrong_from):
+    body = lambda self, x: (
+        x[:1] + is_exporting() * (torch.full((), x.shape[0]) >= wrong_from)
+    )
+    report = check(Model(body), signal(length), dynamic_shapes=({0: size},))
+    assert fault(report) and report.sizes["x.shape[0]"][-1] >= wrong_from
+    assert "Sizes tried: x.shape[0] from " in str(report)
+
+
+def test_size_zero():
+    model = Model(lambda self, x: x.sum() if x.shape[0] != 0 else torch.ones(()))
+    report = check(model, signal(4), dynamic_shapes=({0: Dim("n")},))
+    assert fault(report).startswith("on x.shape[0]=0:")
+    assert check(model, signal(4), dynamic_shapes=({0: Dim("n", min=1)},))
+
+
+@pytest.mark.parametrize(
+    ("condition", "turned_down"),
+    [
+        (lambda x: x.shape[0] % 4 == 0, "x.shape[0]=9"),
+        (lambda x: x.shape[0] < 20, "x.shape[0]=20"),
+        (lambda x: x.shape[0] > 5, "x.shape[0]=5"),
+        (lambda x: x.shape[0] == 8, "x.shape[0]=9"),
+        (lambda x: x.shape[0] == x.shape[1], "x.shape[0]=9"),
+    ],
+)
+def test_a_guard_that_turns_down_a_declared_size_is_narrow(condition, turned_down):
+    def body(self, x):
+        return x * 2 if condition(x) else x * 3
+
+    shapes = ({0: Dim.AUTO, 1: Dim.AUTO},)
+    report = check(Model(body), signal(8, 8), dynamic_shapes=shapes, max_inputs=6)
+    cell = report.cells["module"]
+    assert not report and cell.verdict == "narrow" and turned_down in cell.declined
+    assert cell.notes[0].endswith("return x * 2 if condition(x) else x * 3")
+
+
+def test_a_range_that_the_user_narrowed_is_not_narrow():
+    model = Model(lambda self, x, y: x + y if x.shape[0] < 20 else x)
+    for size in Dim.DYNAMIC(max=19), Dim("n", max=19):
+        shapes = {0: size}, {0: Dim.AUTO}
+        assert check(model, signal(8), signal(8), dynamic_shapes=shapes)
+
+
+@pytest.mark.parametrize("size", [Dim("n", min=1, max=15), None])
+def test_decoding_follows_the_prefill(size):
+    def body(self, x, at):
+        at = at - at[0] if is_exporting() else at
+        return self.cache.index_copy_(0, at, x).cumsum(0)
+
+    model = Model(body, cache=nn.Buffer(torch.zeros(16)))
+    model.forward = lambda x, input_pos: body(model, x, input_pos)
+    report = check(model, signal(4), torch.arange(4), dynamic_shapes=({0: size},) * 2)
+    assert fault(report).startswith("on call 2 of decoding after the example")
+
+
+def test_positions_and_a_mask_follow_a_cache_that_is_an_argument():
+    class Step(nn.Module):
+        def forward(self, ids, mask, positions, cache):
+            if not is_exporting():
+                assert mask.shape[1] == cache.shape[2] + ids.shape[1]
+                assert positions[0] == cache.shape[2]
+            return ids + positions + cache.sum() + mask.sum()
+
+    size = Dim.DYNAMIC
+    args = torch.ones(1, 2), torch.ones(1, 7), torch.arange(5, 7), signal(1, 1, 5)
+    shapes = {1: size}, {1: size}, {0: size}, {2: size}
+    report = check(Step(), *args, dynamic_shapes=shapes, max_size=9, max_inputs=12)
+    assert report and report.sizes["cache.shape[2]"] == [1, 5, 6, 9]
+
+
+@pytest.mark.parametrize(
+    "is_rare",
+    [
+        lambda x: x.max() > 500,
+        lambda x: (x < 0).all(),
+        lambda x: x.abs().max().item() < 1e-3,
+    ],
+)
+def test_the_other_side_of_a_branch_on_data(is_rare):
+    model = Model(lambda self, x: x + 1 if not is_exporting() and is_rare(x) else x + 0)
+    assert "values" in fault(check(model, signal(40)))
+
+
+def test_a_branch_that_went_one_way_is_reported():
+    model = Model(lambda self, x: x + 1 if not is_exporting() and x[0] == 7 else x + 0)
+    report = check(model, signal(4))
+    assert report and f"other side of the branch at {__file__}:" in str(report)
 
 
 def test_sizes_and_inputs_are_capped():
@@ -132,6 +228,13 @@ def test_a_weight_that_the_program_does_not_follow():
         (lambda x: x.double(), lambda x: x + 0, "has dtype torch.float64"),
         (lambda x: x[1:] + 0, lambda x: x + 0, "has shape [5], eager gives [6]"),
         (lambda x: {"a": -x}, lambda x: {"a": -x, "b": -x}, "output['b'] is missing"),
+        (
+            lambda x: (-x, x + 1),
+            lambda x: [-x, x + 1],
+            "is a tuple, eager gives a list",
+        ),
+        (lambda x: x.half().float(), lambda x: x + 0, "off by"),
+        (lambda x: x + x.bfloat16().float() / 1e3, lambda x: x + x / 1e3, "off by"),
         (lambda x: x.log(), lambda x: x.abs().log(), "has nan"),
         (lambda x: x * 1.001, lambda x: x * 1, "off by"),
         (lambda x: x.bfloat16() * 1.2, lambda x: x.bfloat16(), "off by"),
@@ -158,7 +261,7 @@ def test_a_later_step_is_judged_by_itself(monkeypatch):
     assert report.cells["unflatten"].detail == "ZeroDivisionError: division by zero"
 
 
-def test_a_package_is_loaded_afresh_and_spared_sizes_that_guards_reject(monkeypatch):
+def test_a_package_is_loaded_afresh_and_gets_sizes_that_guards_reject(monkeypatch):
     def body(self, x):
         self.calls.add_(1)
         return x * self.calls if x.shape[0] % 2 else x
@@ -170,13 +273,18 @@ def test_a_package_is_loaded_afresh_and_spared_sizes_that_guards_reject(monkeypa
     monkeypatch.setattr("torch._inductor.aoti_compile_and_package", lambda *a, **k: "")
     monkeypatch.setattr("torch._inductor.aoti_load_package", load)
     model = Model(body, calls=nn.Buffer(torch.zeros(1)))
-    options = {"dynamic_shapes": ({0: Dim.AUTO},), "aoti": True}
     monkeypatch.setenv("AOTI_RUNTIME_CHECK_INPUTS", "0")
-    report = check(model, signal(5), **options)
-    assert not report.wrong and report.cells["aoti"].compared > 5
-    monkeypatch.delenv("AOTI_RUNTIME_CHECK_INPUTS")
-    report = check(model, signal(5), **options)
+    assert check(model, signal(5), aoti=True, max_inputs=0)
+    report = check(model, signal(5), aoti=True, dynamic_shapes=({0: Dim.AUTO},))
     assert report.wrong == ["aoti"] and "guards" in report.causes[0]
+
+
+def test_a_package_that_crashes_is_refused(monkeypatch):
+    crash = lambda x: os.kill(os.getpid(), signals.SIGTERM)
+    monkeypatch.setattr("torch._inductor.aoti_compile_and_package", lambda *a, **k: "")
+    monkeypatch.setattr("torch._inductor.aoti_load_package", lambda path: crash)
+    cell = check(nn.ReLU(), signal(2), aoti=True, max_inputs=0).cells["aoti"]
+    assert cell.verdict == "refused" and "ended the process (Terminated)" in cell.detail
 
 
 def test_a_refused_export_fails_the_report():

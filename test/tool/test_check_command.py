@@ -10,9 +10,8 @@ import pytest
 from toy import clean_variables, REPOSITORY
 
 from torch_patches.bisect.trials import Trials
-from torch_patches.checker import runner
-from torch_patches.checker.job import Job
-from torch_patches.checker.process import run_script, ScriptRun
+from torch_patches.checker import search
+from torch_patches.checker.process import Job, run_script, ScriptRun
 from torch_patches.checker.report import Cell, Report
 from torch_patches.cli import check as command
 from torch_patches.errors import TorchPatchesError
@@ -20,17 +19,19 @@ from torch_patches.user.loading import load_series
 
 
 FIX, OTHER = "constants_follow_writes", "load_returns_leaf_tensors"
+VARIABLES = clean_variables() | {"PYTHONPATH": str(REPOSITORY)}
+NAME = "M at script.py:1"
 RIGHT, REFUSED = Cell("right"), Cell("refused", "KeyError: 'w'")
 WRONG = Cell("WRONG", "on the example: output is 1, eager gives 2")
-GUARDED = Cell("narrow", declined={"n=1": "Guard failed"})
+GUARDED = Cell("narrow", "turns down n=1", declined={"n=1": "Guard failed"})
 
 
 class WholeSeries(Trials):
     """Looks for no torch, which in this process may be the overlay."""
 
     def __init__(self):
-        self.patches = self._series = load_series()
-        self._torch = SimpleNamespace(folder=str(REPOSITORY))
+        self.patches = load_series()
+        self.torch, self.outcomes = SimpleNamespace(folder=str(REPOSITORY)), []
 
 
 @pytest.fixture(scope="module")
@@ -59,34 +60,89 @@ def run(trials, tmp_path, monkeypatch):
 def pretend(trials, monkeypatch):
     """Replace the script by a function from the patches to the cell of unflatten."""
 
-    def pretend(cell_with, module=RIGHT, **outcome):
+    def pretend(cell_with, lines_run=None, **outcome):
+        def run_with(names):
+            cells = {"export": RIGHT, "module": RIGHT, "unflatten": cell_with(names)}
+            report = Report("M", cells, ["n=1"], causes=["forward changes self.n"])
+            traced = {NAME: {"unflatten": lines_run or {}}}
+            return ScriptRun({NAME: report}, lines_run=traced, **outcome)
+
         def run_script(job, variables, timeout, show):
             everything = ",".join(patch.name for patch in trials.patches)
-            names = variables.get("TORCH_PATCHES_ONLY", everything).split(",")
-            cells = {"export": RIGHT, "module": module, "unflatten": cell_with(names)}
-            report = Report("M", cells, ["n=1"], causes=["forward changes self.n"])
-            return ScriptRun({"M at script.py:1": report}, **outcome)
+            return run_with(variables.get("TORCH_PATCHES_ONLY", everything).split(","))
 
-        monkeypatch.setattr(runner, "run_script", run_script)
+        forks = SimpleNamespace(run=lambda job, names, *_: run_with(names), close=list)
+        monkeypatch.setattr(command, "run_script", run_script)
+        monkeypatch.setattr(search, "run_script", run_script)
+        monkeypatch.setattr(search, "_Forks", lambda trials: forks)
 
     return pretend
 
 
-def test_the_example_is_wrong_on_stock_and_right_with_the_series():
-    script = REPOSITORY / "examples" / "limiter.py"
-    done = subprocess.run(
-        [sys.executable, "-m", "torch_patches", "check", "--no-search", "--json", script],
-        env=clean_variables(),
+def python(*arguments, **variables):
+    return subprocess.run(
+        [sys.executable, *arguments],
+        env=VARIABLES | variables,
         capture_output=True,
         text=True,
-    )  # fmt: skip
+    )
+
+
+def check_limiter(*options):
+    script = REPOSITORY / "examples" / "limiter.py"
+    done = python("-m", "torch_patches", "check", "--json", *options, script)
     assert done.returncode == 0, done.stderr
-    data = json.loads(done.stdout)
+    assert "WRONG [1]" in done.stderr and "[run 2] series" in done.stderr
+    return json.loads(done.stdout)
+
+
+def test_the_example_is_wrong_on_stock_and_right_with_the_series():
+    data = check_limiter("--no-search", "--steps", "unflatten")
     assert data["failures"] == {"stock": None, "series": None} and data["runs"] == 2
     (program,) = data["programs"]
-    assert program["stock"]["cells"]["module"]["detail"].startswith("on other values")
-    assert program["mended"] == ["module", "decompose", "save_load", "unflatten"]
+    module = program["stock"]["cells"]["module"]
+    assert module["detail"].startswith("on other values")
+    assert module["notes"][1].endswith("limiter.py:18: return audio / peak.item()")
+    assert program["mended"] == ["module", "unflatten"]
     assert Report.from_dict(program["series"]).ok
+
+
+@pytest.mark.slow
+def test_the_search_names_the_patch_and_the_reproduction_needs_it(tmp_path):
+    data = check_limiter("--repro", tmp_path)
+    assert data["programs"][0]["needs"] == [FIX] and data["runs"] <= 7
+    script = tmp_path / "repro.py"
+    assert "torch_patches" not in script.read_text()
+    on_stock = python(script, TORCH_PATCHES="0")
+    assert on_stock.returncode == 1 and "are not close" in on_stock.stderr
+    assert python(script).returncode == 0
+
+
+SHIPPING = """\
+import sys, torch
+torch.export.export(torch.nn.Tanh(), (torch.ones(3, dtype=torch.float64),))
+model = torch.nn.Linear(3, 2)
+program = torch.export.export(model, (torch.ones(3),))
+torch.export.save(program, sys.argv[1])
+"""
+
+
+@pytest.mark.slow
+def test_a_stale_file_fails_and_is_not_overwritten(tmp_path):
+    import torch
+
+    script, file = tmp_path / "ship.py", tmp_path / "model.pt2"
+    script.write_text(SHIPPING)
+    stale = torch.export.export(torch.nn.Linear(3, 2), (torch.ones(3),))
+    stale.state_dict["bias"].data += 1
+    torch.export.save(stale, file)
+    shipped = file.read_bytes()
+    options = "--program", file, "--repro", tmp_path / "bug"
+    done = python("-m", "torch_patches", "check", *options, script, file)
+    assert done.returncode == 1 and "Linear at ship.py:4" in done.stdout, done.stderr
+    assert "WRONG" in done.stdout and file.read_bytes() == shipped
+    script.unlink()
+    assert "are not close" in python(tmp_path / "bug" / "repro_2.py").stderr
 
 
 SCRIPT = """\
@@ -112,8 +168,13 @@ def test_a_script_runs_as_it_is_and_a_crash_is_laid_to_its_step(tmp_path):
     )
     (tmp_path / "my.py").write_text(SCRIPT)
     inputs = str(tmp_path / "inputs.pt")
-    job = Job(str(tmp_path / "my.py"), [inputs], ["save_load"], 8, 1, inputs)
-    result = run_script(job, clean_variables(), 300, lambda status: None)
+    job = Job(
+        str(tmp_path / "my.py"),
+        [inputs],
+        {"steps": ["save_load"], "max_inputs": 1},
+        inputs,
+    )
+    result = run_script(job, VARIABLES, 300, lambda status: None)
     _, first, second, crashed = result.reports.values()
     assert list(result.reports)[1:3] == ["ReLU at my.py:10", "ReLU at my.py:10 #2"]
     assert first.ok and second.ok and "inputs[0]" in first.inputs
@@ -148,7 +209,13 @@ def test_a_script_that_hangs(run):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [(["--inputs", "absent.pt"], "no file absent.pt"), (["--steps", "x"], "no step")],
+    [
+        (["--inputs", "absent.pt"], "no file absent.pt"),
+        (["--program", "absent.pt2"], "no file absent.pt2"),
+        (["--steps", "x"], "no step"),
+        (["--waive", "aot:output"], "Did you mean 'aoti'"),
+        (["--rtol", "-1"], "from 0 up"),
+    ],
 )
 def test_bad_options(run, options, message):
     with pytest.raises(TorchPatchesError, match=message):
@@ -159,14 +226,29 @@ def test_bad_options(run, options, message):
 def test_it_names_the_fewest_patches(run, pretend, capsys, on_stock):
     pretend(lambda names: RIGHT if {FIX, OTHER} <= set(names) else on_stock)
     assert run() == 0
-    out, err = capsys.readouterr()
+    out = capsys.readouterr().out
     assert f"unflatten {on_stock.verdict} [1] right" in " ".join(out.split())
-    assert f"[1] {on_stock.explain()}" in out
+    assert f"[1] {on_stock.detail}" in out
     (line,) = (
         line for line in out.splitlines() if "torch-patches export mails" in line
     )
     assert set(line.partition("mails")[2].split()) == {FIX, OTHER}
-    assert "If it writes files, run it again." in err
+
+
+def test_the_table_comes_first_and_the_search_starts_with_patches_that_ran(
+    run, pretend, capsys
+):
+    printed = []
+
+    def cell_with(names):
+        printed.append(capsys.readouterr().out)
+        return RIGHT if FIX in names else WRONG
+
+    pretend(cell_with, lines_run={OTHER: [0, 50], FIX: [3, 3]})
+    assert run() == 0
+    # Stock, the series, the run that traces, the patch, and stock again.
+    assert ["WRONG [1]" in text for text in printed] == [0, 0, 1, 0, 0]
+    assert f"fewest patches:    {FIX}\n" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("with_series", [WRONG, REFUSED, GUARDED])
@@ -181,6 +263,7 @@ def test_it_says_what_to_skip(run, pretend, capsys, with_series):
     ("cell", "status", "advice"),
     [
         (RIGHT, 0, "needs no patch"),
+        (Cell("waived", waived={"x": "is 1"}), 0, "waived by x: is 1"),
         (REFUSED, 1, "No patch helps"),
         (GUARDED, 1, "No patch helps"),
         (WRONG, 1, "likely cause: forward changes self.n"),
@@ -220,7 +303,7 @@ def test_the_series_runs_last_so_that_its_files_stay(run, pretend):
 )
 def test_a_script_that_exports_only_on_stock(run, monkeypatch, capsys, second, advice):
     runs = iter([ScriptRun({"M": Report("M", {"export": RIGHT})}), second])
-    monkeypatch.setattr(runner, "run_script", lambda *arguments: next(runs))
+    monkeypatch.setattr(command, "run_script", lambda *arguments: next(runs))
     assert run(arguments=["a b"]) == 2
     out, err = capsys.readouterr()
     assert "not reached" in out and advice in err

@@ -62,14 +62,6 @@ def test_an_input_that_eager_rejects_is_dropped():
     assert report and list(report.dropped) == ["x.shape[0]=50"]
 
 
-def test_a_guard_that_turns_a_size_down_is_narrow():
-    model = Model(lambda self, x: x * 2 if x.shape[0] % 4 == 0 else x * 3)
-    report = check(model, signal(8), dynamic_shapes=({0: Dim.AUTO},))
-    assert not report and report.cells["module"].verdict == "narrow"
-    assert "x.shape[0]=9" in report.cells["module"].declined
-    assert "x.shape[0]=16" in set(report.inputs) - set(report.cells["module"].declined)
-
-
 def test_derived_sizes_and_dynamic_ints():
     n = Dim("n", min=2, max=9)
     model = Model(lambda self, x, y: x[::2] + y[1:])

@@ -11,6 +11,8 @@ from torch_patches.stack.settings import Settings
 
 # Takes names in the series' order, requirements included. None: it cannot tell.
 Question = Callable[[list[str]], bool | None]
+# Most differences come from one patch.
+_TRIED_ALONE = 3
 
 
 class Undecided(TorchPatchesError):
@@ -28,14 +30,26 @@ def without(patches: Sequence[Patch], names: Sequence[str]) -> list[Patch]:
     return [patch for patch in patches if patch.name not in skipped]
 
 
-def fewest(patches: Sequence[Patch], holds: Question) -> list[str]:
+def fewest(
+    patches: Sequence[Patch], holds: Question, suspects: Sequence[str] = ()
+) -> list[str]:
     """Patches that, with their requirements, suffice; each of them is needed.
 
     ``holds`` must be true of all the patches and false of none. Each patch found
-    takes about log2(n) + 1 trials.
+    takes about log2(n) + 1 trials, and far fewer if it is early among ``suspects``.
     """
     found: list[str] = []
-    candidates = [patch.name for patch in patches]
+    names = [patch.name for patch in patches]
+    suspects = [name for name in suspects if name in names]
+    candidates = list(dict.fromkeys([*suspects, *names]))
+    for name in suspects[:_TRIED_ALONE]:
+        if holds(whole(patches, [name])):
+            return [name]
+    count = 2 * _TRIED_ALONE
+    while count < 2 * len(suspects) and not holds(whole(patches, suspects[:count])):
+        count *= 2
+    if count < 2 * len(suspects):
+        candidates = suspects[:count]
     while candidates:
         last = _last_needed(
             candidates, lambda more: holds(whole(patches, more + found))
@@ -45,7 +59,7 @@ def fewest(patches: Sequence[Patch], holds: Question) -> list[str]:
         candidates = [name for name in candidates[:last] if name not in taken]
         if candidates and holds(taken):
             break
-    return found
+    return sorted(found, key=names.index)
 
 
 def _last_needed(candidates: list[str], holds: Question) -> int:
@@ -63,14 +77,16 @@ def _last_needed(candidates: list[str], holds: Question) -> int:
     return enough - 1
 
 
-def culprits(patches: Sequence[Patch], fails: Question) -> list[list[str]]:
+def culprits(
+    patches: Sequence[Patch], fails: Question, suspects: Sequence[str] = ()
+) -> list[list[str]]:
     """Groups of patches that fail together. Skipping the last of each mends it.
 
     ``fails`` must be true of all the patches and false of none.
     """
     groups = []
     while True:
-        groups.append(fewest(patches, fails))
+        groups.append(fewest(patches, fails, suspects))
         patches = without(patches, groups[-1][-1:])
         if not patches or not fails([patch.name for patch in patches]):
             return groups

@@ -13,7 +13,7 @@ from torch_patches.overlay import roots
 from torch_patches.overlay.lookup import why_never_overlaid
 from torch_patches.stack.installed import InstalledTorch
 from torch_patches.stack.patch import Patch
-from torch_patches.stack.plan import fit, make_plan, Outcome
+from torch_patches.stack.plan import fit, make_plan, Outcome, Texts
 from torch_patches.stack.series import with_requirements
 from torch_patches.stack.settings import Settings
 from torch_patches.user import folders as user_folders
@@ -37,9 +37,11 @@ class Trials:
         # Without an overlay every run with a patch fails, and the first gets the blame.
         if reason := why_never_overlaid(torch):
             raise TorchPatchesError(reason)
-        self._torch = torch
+        self.torch = torch
         outcomes = make_plan(load_series(), torch, settings).outcomes
-        applied = [outcome for outcome in outcomes if outcome.state == "applied"]
+        self.outcomes = applied = [
+            outcome for outcome in outcomes if outcome.state == "applied"
+        ]
         self.patches = [
             _with_unstated_requirements(outcome, applied[:position], torch)
             for position, outcome in enumerate(applied)
@@ -48,7 +50,7 @@ class Trials:
     def __enter__(self) -> "Trials":
         self._overlays = tempfile.TemporaryDirectory(prefix="torch-patches-trials-")
         folder = os.path.realpath(self._overlays.name)
-        if reason := roots.exposure(folder, self._torch.folder):
+        if reason := roots.exposure(folder, self.torch.folder):
             self._overlays.cleanup()
             raise TorchPatchesError(f"{reason}. Set TMPDIR to a private folder.")
         # By default SIGTERM, as from a CI job's time limit, would skip the clean-up.
@@ -58,6 +60,11 @@ class Trials:
     def __exit__(self, *exception: object) -> None:
         self._overlays.cleanup()
         signal.signal(signal.SIGTERM, self._on_sigterm)
+
+    def files(self, names: Iterable[str]) -> Texts:
+        """The files that these patches and their requirements change."""
+        chosen = with_requirements(self.patches, names)
+        return make_plan(chosen, self.torch, Settings()).files
 
     def environment(self, names: Iterable[str]) -> dict[str, str]:
         """The variables for these patches and their requirements; none is stock."""

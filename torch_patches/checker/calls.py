@@ -33,11 +33,7 @@ class Call:
     def names(self, model: torch.nn.Module) -> list[str]:
         """What `forward` calls each leaf."""
         args, kwargs = pytree.tree_unflatten(self.leaves, self.spec)
-        positional = [
-            name
-            for name, parameter in inspect.signature(model.forward).parameters.items()
-            if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
-        ]
+        positional = positional_names(model)
         positional += [f"args[{i}]" for i in range(len(positional), len(args))]
         return [
             name + pytree.keystr(path)
@@ -56,6 +52,8 @@ class Trial:
     given: bool = False
     #: A program may reject this trial with any error.
     optional: bool = False
+    #: The values may be invalid, so only the error of a guard counts.
+    doubtful: bool = False
     #: The parameters get other values first, as from a checkpoint.
     reweighted: bool = False
     #: The label of the trial whose input comes last here.
@@ -68,6 +66,18 @@ class Trial:
         if len(self.calls) == 1 or self.ends:
             return f"on {self.label}"
         return f"on call {index + 1} of {self.label}"
+
+
+def positional_names(model: torch.nn.Module) -> list[str]:
+    return [
+        name
+        for name, parameter in inspect.signature(model.forward).parameters.items()
+        if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+    ]
+
+
+def rank(value: Any) -> int:
+    return value.ndim if isinstance(value, torch.Tensor) else -1
 
 
 def copy_tensor(tensor: torch.Tensor) -> torch.Tensor:
@@ -88,17 +98,24 @@ def laid_out_like(example: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
     return result.copy_(values).requires_grad_(example.requires_grad)
 
 
-def named_leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    """Like pytree's paths, but also for classes that are registered without keys."""
+def children(value: Any) -> dict[Any, Any] | None:
+    """Like pytree's, but also for classes that are registered without keys."""
     if isinstance(value, Mapping):
-        children = [(repr(key), child) for key, child in value.items()]
-    elif isinstance(value, list | tuple):
-        children = [(str(i), child) for i, child in enumerate(value)]
-    elif pytree.tree_is_leaf(value):
+        return dict(value.items())
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    if pytree.tree_is_leaf(value):
+        return None
+    return dict(enumerate(pytree.tree_leaves(value, is_leaf=lambda x: x is not value)))
+
+
+def named_parts(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Each leaf, and the kind of each container."""
+    if (parts := children(value)) is None:
         yield path, value
         return
-    else:
-        leaves = pytree.tree_leaves(value, is_leaf=lambda x: x is not value)
-        children = [(str(i), child) for i, child in enumerate(leaves)]
-    for key, child in children:
-        yield from named_leaves(child, f"{path}[{key}]")
+    for kind in (list, tuple, dict):
+        if isinstance(value, kind):
+            yield path, kind
+    for key, child in parts.items():
+        yield from named_parts(child, f"{path}[{key!r}]")

@@ -1,4 +1,4 @@
-"""Looks for the habits that export is known to get wrong, to explain a WRONG step."""
+"""Looks for what explains a step that fails: a guard, a cast, or a known habit."""
 
 import inspect
 import random
@@ -8,10 +8,49 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch_patches.checker.calls import Trial
+from torch_patches.checker.calls import Call, Trial
+from torch_patches.checker.compare import HALF
 from torch_patches.checker.observe import seed_all, state_of
 from torch_patches.checker.reference import Reference
-from torch_patches.checker.report import Cell
+from torch_patches.checker.report import Cell, listed
+from torch_patches.checker.signature import size_at, user_inputs
+from torch_patches.checker.source import Stack, stack_in, stack_lines
+
+
+def guard_notes(
+    program: torch.export.ExportedProgram, call: Call, guards: dict[str, Stack]
+) -> list[str]:
+    """The line at which export made the first guard that `call` breaks."""
+    values, shape_env = {}, None
+    for leaf, traced in enumerate(user_inputs(program)):
+        is_tensor = isinstance(traced, torch.Tensor)
+        for dim, size in enumerate(traced.shape) if is_tensor else [(None, traced)]:
+            if isinstance(size, torch.SymInt):
+                # Guards speak of the symbol that the size had before they replaced it.
+                values[size.node._expr] = size_at(call, (leaf, dim))
+                shape_env = size.node.shape_env
+    if shape_env is None:
+        return []
+    asserted = shape_env.deferred_runtime_asserts.get(None, [])
+    facts = {str(guard.expr): guard.expr for guard in [*shape_env.guards, *asserted]}
+    for text, stack in guards.items():
+        if text in facts and str(facts[text].subs(values)) == "False":
+            return stack_lines(stack, "the guard is from")
+    return []
+
+
+def half_cast(module: torch.nn.Module) -> tuple[torch.dtype, Stack] | None:
+    """The first half precision that a program computes on every call."""
+    for name, part in module.named_modules():
+        # Export names the regions of autocast so, and branches and loops otherwise.
+        if isinstance(part, torch.fx.GraphModule) and re.fullmatch(
+            r"(submod_\d+\.?)*", name
+        ):
+            for node in part.graph.nodes:
+                dtype = getattr(node.meta.get("val"), "dtype", None)
+                if dtype in HALF and node.op == "call_function" and node.users:
+                    return dtype, stack_in(node.meta.get("stack_trace") or "")
+    return None
 
 
 def likely_causes(
@@ -33,6 +72,13 @@ def likely_causes(
             f"forward changes {listed(changed)} in Python, which a program does not "
             "repeat. Keep such state in a buffer."
         )
+    for argument in sorted(
+        {*re.findall(r"afterwards, (\w*args\[.*?\])", " ".join(wrong))}
+    ):
+        yield (
+            f"forward changes {argument} in a way that the program does not repeat, as "
+            f'when it grows a cache. If callers do not rely on that, waive "{argument}".'
+        )
     if not reference.repeatable:
         yield (
             "the eager model gives two results for one input, state and seed. It "
@@ -50,15 +96,17 @@ def likely_causes(
         {type(m).__name__ for m in model.modules() if _asks_if_traced(m)}
     ):
         yield f"{listed(asks)} asks whether it is being traced, and may then act otherwise."
-    if any(re.match(r"on [^:]*\.shape\[\d+\]=1\b", detail) for detail in wrong):
+    if any(re.match(r"on [^:]*\.shape\[\d+\]=[01]\b", detail) for detail in wrong):
         yield (
-            "export assumes that a dynamic size is not 1, where squeeze(), "
-            "broadcasting and tests of the size act otherwise."
+            "export assumes that a dynamic size is not 0 or 1, where squeeze(), "
+            "broadcasting and tests of the size act otherwise. If you never pass that "
+            "size, give its Dim a min."
         )
+    if "module" not in cells:
+        return
     if any(d.startswith(f"on {t}:") for t in cells["module"].declined for d in wrong):
         yield "a step does not check the guards with which module() turns that input down."
-
-    elif cells["export"].verdict == cells["module"].verdict == "right":
+    elif cells["module"].passes and cells.get("export", cells["module"]).passes:
         yield "module() is right, so the fault is in the later step, not in the model."
 
 
@@ -66,11 +114,6 @@ def _asks_if_traced(module: torch.nn.Module) -> bool:
     code = getattr(inspect.getattr_static(module, "forward"), "__code__", None)
     questions = {"is_exporting", "is_compiling", "is_dynamo_compiling"}
     return code is not None and not questions.isdisjoint(code.co_names)
-
-
-def listed(paths: list[str]) -> str:
-    more = f" and {len(paths) - 3} more" if len(paths) > 3 else ""
-    return ", ".join(paths[:3]) + more
 
 
 def _python_generators() -> tuple[Any, ...]:

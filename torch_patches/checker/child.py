@@ -6,11 +6,13 @@ It reads a job from the folder that it is given, and appends events to a file th
 import atexit
 import collections
 import functools
+import gc
 import importlib.util
 import json
 import os
 import random
 import runpy
+import shlex
 import sys
 import threading
 import traceback
@@ -19,8 +21,8 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any
 
-from torch_patches.checker.job import EVENTS, Job
-from torch_patches.checker.report import first_line, Report
+from torch_patches.checker.process import EVENTS, Job
+from torch_patches.checker.report import first_line, RANKS, Report
 from torch_patches.errors import UsageError
 
 
@@ -49,17 +51,90 @@ class AfterImport:
         return spec
 
 
+class Pause:
+    """Stops the import of torch halfway, and goes on in a fork for each request."""
+
+    def __init__(self, interceptor: "Interceptor", requests: int) -> None:
+        self.interceptor, self.requests = interceptor, requests
+        self.modules = set(interceptor.job.pause or ())
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> None:
+        if name in self.modules:
+            self.serve()
+
+    def serve(self) -> None:
+        """Returns only in the forks."""
+        interceptor = self.interceptor
+        if interceptor.job.pause is None:
+            return
+        # torch is going to import these, which is slow, and no patch changes them.
+        for library in filter(importlib.util.find_spec, ("sympy", "networkx")):
+            importlib.import_module(library)
+        gc.freeze()
+        interceptor.emit(imported=[name for name in sys.modules if name[:5] == "torch"])
+        generator = random.getstate()  # A fork gets another seed.
+        while os.read(self.requests, 1):
+            if (child := os.fork()) == 0:
+                random.setstate(generator)
+                importlib.invalidate_caches()
+                self.modules.clear()
+                interceptor.job = Job.read(interceptor.folder / "next")
+                return
+            interceptor.emit(exit=os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        os._exit(0)
+
+
+class Tracer:
+    """Notes which of the patched lines each step runs."""
+
+    def __init__(self, owners: dict[str, dict[str, str]]) -> None:
+        site = os.path.dirname(sys.modules["torch"].__path__[0])
+        self.owners = {
+            os.path.join(site, path): {int(n): name for n, name in lines.items()}
+            for path, lines in owners.items()
+        }
+        self.steps: dict[str, set[tuple[str, int]]] = {}
+
+    def start(self, step: str) -> None:
+        lines = self.steps.setdefault(step, set())
+
+        @functools.cache
+        def unseen(code: Any, file: str) -> set[int]:
+            return self.owners[file].keys() & {line for *_, line in code.co_lines()}
+
+        def trace(frame: Any, event: str, argument: Any) -> Any:
+            if (file := frame.f_code.co_filename) not in self.owners:
+                return None
+            if frame.f_lineno in (waiting := unseen(frame.f_code, file)):
+                waiting.remove(frame.f_lineno)
+                lines.add((file, frame.f_lineno))
+            return trace if waiting else None
+
+        sys.settrace(trace)
+
+    def stop(self, plain: "Tracer") -> dict[str, dict[str, list[int]]]:
+        sys.settrace(None)
+        common = set().union(*plain.steps.values())
+        counts: dict[str, dict[str, list[int]]] = {step: {} for step in self.steps}
+        for step, lines in self.steps.items():
+            for file, line in lines:
+                count = counts[step].setdefault(self.owners[file][line], [0, 0])
+                count[0] += (file, line) not in common
+                count[1] += 1
+        return counts
+
+
 class Interceptor:
-    def __init__(self, job: Job, events: Path) -> None:
-        self.job, self.events = job, events
+    def __init__(self, folder: Path) -> None:
+        self.job, self.folder = Job.read(folder), folder
         self.counts: collections.Counter[str] = collections.Counter()
-        self.pending = set(job.only)
+        self.checked: set[str] = set()
         self.refusal: Exception | None = None
         # Held during a check, which exports too.
         self.busy = threading.Lock()
 
     def emit(self, **event: Any) -> None:
-        with self.events.open("a", encoding="utf-8") as file:
+        with (self.folder / EVENTS).open("a", encoding="utf-8") as file:
             file.write(json.dumps(event) + "\n")
 
     def install(self, torch: Any) -> None:
@@ -94,34 +169,75 @@ class Interceptor:
         self, name: str, model: Any, args: Any, kwargs: Any, options: Any
     ) -> None:
         from torch_patches.checker.api import check
+        from torch_patches.checker.signature import OtherInputs
+
+        job = self.job
+        if job.only and name not in job.only:
+            return
+        if is_file := bool(job.options.get("program")):
+            options = {"dynamic_shapes": options.get("dynamic_shapes")}
+        tracer = Tracer(job.trace)
 
         def progress(step: str | None, report: Report) -> None:
+            steps = list(report.cells)
+            done = steps[: steps.index(step)] if step in steps else []
+            if any(RANKS[report.cells[s].verdict] < job.floor.get(s, 0) for s in done):
+                self.emit(program=name, step=None, report=report.to_dict())
+                sys.exit(0)
             self.emit(program=name, step=step, report=report.to_dict())
+            if job.trace and step:
+                tracer.start(step)
 
-        if self.job.only and name not in self.job.only:
-            return
         try:
-            report = check(
-                model,
-                args,
-                kwargs,
-                inputs=_load_inputs(self.job.inputs) if self.job.inputs else (),
-                steps=self.job.steps,
-                max_size=self.job.max_size,
-                max_inputs=self.job.max_inputs,
-                progress=progress,
-                **options,
-            )
+            plain = self.plain_lines if job.trace else tracer
+            inputs = _load_inputs(job.inputs) if job.inputs else ()
+            options = options | job.options | {"inputs": inputs, "progress": progress}
+            report = check(model, args, kwargs, **options)
         except UsageError as error:
             self.emit(program=name, error=str(error))
+            if isinstance(error, OtherInputs):
+                return  # It may be a later export's.
         except Exception as error:
             traceback.print_exc()
             self.emit(program=name, error=f"The checker failed: {first_line(error)}")
         else:
             progress(None, report)
-        self.pending.discard(name)
-        if self.job.only and not self.pending:
+            if job.trace:
+                self.emit(program=name, lines_run=tracer.stop(plain))
+            if job.repro and report.failures:
+                self.write_repro(name, report)
+        self.checked.add(name)
+        # The rest of the script might overwrite the file.
+        if is_file or self.checked == set(job.only):
             sys.exit(0)
+
+    @functools.cached_property
+    def plain_lines(self) -> Tracer:
+        """The lines that the steps run for any model."""
+        import torch
+        from torch_patches.checker.api import check
+
+        tracer = Tracer(self.job.trace)
+        with torch.random.fork_rng([]):
+            check(
+                torch.nn.Linear(2, 2),
+                (torch.ones(2, 2),),
+                steps=[step for step in self.job.options["steps"] if step != "aoti"],
+                max_inputs=0,
+                progress=lambda step, report: tracer.start(step),
+            )
+        sys.settrace(None)
+        return tracer
+
+    def write_repro(self, name: str, report: Report) -> None:
+        from torch_patches.checker.repro import write_repro
+
+        try:
+            script = write_repro(self.job, report, name, self.counts.total())
+            text = f"To reproduce it: python {shlex.quote(str(script))}"
+        except Exception as error:  # Not every argument can be pickled.
+            text = f"No reproduction of {name} could be written: {first_line(error)}"
+        self.emit(program=name, repro=text)
 
 
 def _load_inputs(path: str) -> list[Any]:
@@ -138,24 +254,34 @@ def _load_inputs(path: str) -> list[Any]:
     return inputs
 
 
-def main(folder: Path) -> None:
-    job = Job.read(folder)
-    interceptor = Interceptor(job, folder / EVENTS)
+def main(folder: Path, requests: int) -> None:
+    interceptor = Interceptor(folder)
+    job, pause = interceptor.job, Pause(interceptor, requests)
+    # A third of the time to import torch and to end goes to the collector otherwise.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
+    def after_torch(torch: Any) -> None:
+        pause.serve()
+        interceptor.install(torch)
+
     # Each run must build the same weights and examples.
     random.seed(0)
     for name, callback in (
         ("numpy.random", lambda module: module.seed(0)),
-        ("torch", interceptor.install),
+        ("torch", after_torch),
     ):
         if name in sys.modules:
             callback(sys.modules[name])
         else:
             sys.meta_path.insert(0, AfterImport(name, callback))
+    if job.pause:
+        sys.meta_path.insert(0, pause)
     if job.only:
         # This runs after the script's own handlers. Taking torch apart takes seconds.
         atexit.register(os._exit, 0)
     # As in Python, __file__ is absolute.
-    script = os.path.abspath(job.script)
+    script = job.script = os.path.abspath(job.script)
     sys.argv = [script, *job.arguments]
     if not getattr(sys.flags, "safe_path", False):
         sys.path[0] = os.path.dirname(os.path.realpath(script))
@@ -174,4 +300,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), int(sys.argv[2]))

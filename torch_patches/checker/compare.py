@@ -1,6 +1,7 @@
 """Measures how far a result is from the eager model's."""
 
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ _TOLERANCES = {
     torch.float16: 4e-3,
     torch.bfloat16: 3e-2,
 }
+HALF = (torch.bfloat16, torch.float16)
 _NUMBERS = (bool, int, float, complex)
 
 
@@ -24,6 +26,11 @@ class Gap:
     text: str
     #: The norm of the error. Infinite if shapes, types or NaNs differ.
     norm: float = math.inf
+    tolerances: tuple[float, float] = (0, 0)
+
+
+def coarsest_float(dtypes: Container[torch.dtype]) -> torch.dtype:
+    return next((d for d in (*HALF, torch.float32) if d in dtypes), torch.float64)
 
 
 def identical(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -31,7 +38,13 @@ def identical(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a.shape == b.shape and bool(((a == b) | ((a != a) & (b != b))).all())
 
 
-def gap(actual: Any, expected: Any, precision: torch.dtype | None) -> Gap | None:
+def gap(
+    actual: Any,
+    expected: Any,
+    precision: torch.dtype | None,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Gap | None:
     """None if the values agree, within the tolerance of `precision` if one is given."""
     if isinstance(expected, _NUMBERS):
         # A compiled program may return a number as a tensor.
@@ -52,7 +65,7 @@ def gap(actual: Any, expected: Any, precision: torch.dtype | None) -> Gap | None
         actual = torch.view_as_real(actual.resolve_conj())
         expected = torch.view_as_real(expected.resolve_conj())
     if expected.is_floating_point():
-        return _float_gap(actual, expected, precision)
+        return _float_gap(actual, expected, precision, rtol, atol)
     if torch.equal(actual, expected):
         return None
     differs = actual != expected
@@ -61,24 +74,29 @@ def gap(actual: Any, expected: Any, precision: torch.dtype | None) -> Gap | None
 
 
 def _float_gap(
-    actual: torch.Tensor, expected: torch.Tensor, precision: torch.dtype | None
+    actual: torch.Tensor,
+    expected: torch.Tensor,
+    precision: torch.dtype | None,
+    rtol: float | None,
+    atol: float | None,
 ) -> Gap | None:
     dtype = expected.dtype
     if dtype != torch.float64:
         actual, expected = actual.float(), expected.float()
     if torch.equal(actual, expected):
         return None
-    rtol = 0.0
-    if precision is not None:
-        rtol = max(_TOLERANCES.get(d, torch.finfo(d).eps) for d in (dtype, precision))
-    atol = rtol * _typical(expected)
+    if rtol is None:
+        dtypes = (dtype, precision) if precision else ()
+        rtol = max((_TOLERANCES.get(d, torch.finfo(d).eps) for d in dtypes), default=0)
+    if atol is None:
+        atol = rtol * _typical(expected)
     differs = ~torch.isclose(actual, expected, rtol, atol, equal_nan=True)
     if not differs.any():
         return None
     error = (actual - expected).abs().nan_to_num(math.inf, math.inf)
     error = error.masked_fill(~differs, 0)
     norm = float(torch.linalg.vector_norm(error, dtype=torch.float64))
-    return Gap(_describe(actual, expected, differs, error), norm)
+    return Gap(_describe(actual, expected, differs, error), norm, (rtol, atol))
 
 
 def _typical(values: torch.Tensor) -> float:
@@ -113,4 +131,4 @@ def _show(value: Any) -> str:
         return "a tensor"
     if value is None or isinstance(value, (*_NUMBERS, str, torch.dtype, torch.device)):
         return repr(value)
-    return f"a {type(value).__name__}"
+    return f"a {(value if isinstance(value, type) else type(value)).__name__}"

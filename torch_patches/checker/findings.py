@@ -1,15 +1,14 @@
 """Sets one program's reports on stock torch and with the series side by side."""
 
-from collections.abc import Callable, Sequence
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
+from torch_patches.bisect.advice import export_line, skip_line
 from torch_patches.bisect.minimize import culprits, fewest
-from torch_patches.checker.report import Report
+from torch_patches.checker.report import RANKS, Report
 from torch_patches.stack.patch import Patch
-
-
-# A step is skipped when export refuses. An error is better than a wrong number.
-_RANKS = {"WRONG": 0, "refused": 1, "skipped": 1, "narrow": 2, "right": 3}
 
 
 @dataclass
@@ -27,28 +26,47 @@ class Finding:
 
     @property
     def mended(self) -> list[str]:
-        return worse_steps(self.stock, self.series)
+        return _worse_steps(self.stock, self.series)
 
     @property
     def broken(self) -> list[str]:
-        return worse_steps(self.series, self.stock)
+        return _worse_steps(self.series, self.stock)
 
-    @property
-    def fails(self) -> bool:
-        return self.series is not None and not self.series.ok
+    def own_faults(self) -> list[str]:
+        """The steps that differ, less those that only inherit the fault of module()."""
+        return [
+            step
+            for report, steps in ((self.stock, self.mended), (self.series, self.broken))
+            for step in steps
+            if report is not None
+            if step in ("export", "module")
+            or not report.cells[step].detail
+            or report.cells[step].detail != report.cells["module"].detail
+        ]
+
+    def floor(self) -> dict[str, int]:
+        """A run of the search has its answer once a step ranks below this."""
+        better = self.series if self.mended else self.stock
+        if better is None or (self.mended and self.broken):
+            return {}
+        return {s: RANKS[better.cells[s].verdict] for s in self.mended + self.broken}
 
     def search(
         self,
         patches: Sequence[Patch],
         report_with: Callable[[list[str]], Report | None],
+        suspects: Sequence[str],
     ) -> None:
+        answers = set()
+
         def mends(names: list[str]) -> bool:
             report = report_with(names)
-            left = set(worse_steps(report, self.series)) & set(self.mended)
-            return report is not None and not left
+            left = set(_worse_steps(report, self.series)) & set(self.mended)
+            answers.add(answer := report is not None and not left)
+            return answer
 
         def breaks(names: list[str]) -> bool:
-            worse = worse_steps(report_with(names), self.stock)
+            worse = _worse_steps(report_with(names), self.stock)
             return bool(set(worse) & set(self.broken))
 
         everything = [patch.name for patch in patches]
@@ -58,20 +76,87 @@ class Finding:
             self.flaky = True
             return
         if self.mended:
-            self.needs = fewest(patches, mends)
-            # A search ends there too if stock's fault does not repeat.
-            if self.needs == everything[:1] and mends([]):
+            self.needs = fewest(patches, mends, suspects)
+            # Any patch would do if stock's fault does not repeat.
+            if all(answers) and mends([]):
                 self.needs, self.flaky = [], True
         if self.broken:
-            self.skip = [group[-1] for group in culprits(patches, breaks)]
+            self.skip = [group[-1] for group in culprits(patches, breaks, suspects)]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "stock": None if self.stock is None else self.stock.to_dict(),
+            "series": None if self.series is None else self.series.to_dict(),
+            "mended": self.mended,
+            "broken": self.broken,
+            "needs": self.needs,
+            "skip": self.skip,
+            "export_command": export_line(self.needs) if self.needs else None,
+            "skip_line": skip_line(self.skip) if self.skip else None,
+            "flaky": self.flaky,
+        }
+
+    def table(self) -> str:
+        reports = [r for r in (self.series, self.stock) if r is not None]
+        notes: dict[str, int] = {}
+
+        def cell_text(report: Report | None, step: str) -> str:
+            if report is None:
+                return "not reached"
+            cell = report.cells[step]
+            if note := "\n    ".join(cell.explain()):
+                return f"{cell.verdict} [{notes.setdefault(note, len(notes) + 1)}]"
+            return cell.verdict
+
+        rows = [("step", "stock", "series")] + [
+            (step, cell_text(self.stock, step), cell_text(self.series, step))
+            for step in reports[0].cells
+        ]
+        best = next((report for report in reports if report.inputs), reports[0])
+        footnotes = [f"[{number}] {note}" for note, number in notes.items()]
+        parts = (
+            f"{self.name} ({best.coverage()})",
+            "\n".join(f"  {step:<11}{a:<14}{b}" for step, a, b in rows),
+            textwrap.indent("\n".join(footnotes + best.footer()), "  "),
+            "\n".join(self._summary()),
+        )
+        return "\n\n".join(filter(None, parts))
+
+    def advice(self) -> Iterator[str]:
+        """What the search found."""
+        if self.needs:
+            yield f"  fewest patches:    {', '.join(self.needs)}"
+            yield f"  to take to a fork: {export_line(self.needs)}"
+        if self.skip:
+            yield f"  to do without: {skip_line(self.skip)}"
+        if self.flaky:
+            yield "Another run of the script went otherwise, so no patch can be named."
+
+    def _summary(self) -> Iterator[str]:
+        stock, series = self.stock, self.series
+        if series is None:
+            return
+        if series.wrong:
+            yield f"WRONG with the series in: {', '.join(series.wrong)}."
+            yield from (f"  likely cause: {cause}" for cause in series.causes)
+        if self.mended:
+            yield f"The series does better in: {', '.join(self.mended)}."
+        if self.broken:
+            yield f"The series does WORSE than stock torch in: {', '.join(self.broken)}."
+        if stock is not None and not (self.mended or self.broken):
+            if series.ok:
+                yield "Right on stock torch and with the series. It needs no patch."
+            else:
+                yield "It fails on stock torch and with the series. No patch helps."
 
 
-def worse_steps(report: Report | None, other: Report | None) -> list[str]:
+def _worse_steps(report: Report | None, other: Report | None) -> list[str]:
     """The steps in which `report` does worse than `other`."""
     if report is None or other is None:
         return []
     return [
         step
         for step, cell in report.cells.items()
-        if _RANKS[cell.verdict] < _RANKS[other.cells[step].verdict]
+        if RANKS[cell.verdict] < RANKS[other.cells[step].verdict]
     ]

@@ -1,18 +1,22 @@
 """Gives a step its verdict."""
 
 import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from torch_patches.checker.calls import Trial
 from torch_patches.checker.compare import gap
-from torch_patches.checker.observe import frozen, observe, Run, state_of
-from torch_patches.checker.reference import places, Reference
+from torch_patches.checker.observe import Run
+from torch_patches.checker.reference import Place, places, Reference
 from torch_patches.checker.report import Cell, first_line
-from torch_patches.checker.steps import Fresh
+from torch_patches.checker.steps import Subject
+from torch_patches.checker.waivers import Waivers
 
 
 # Guards raise no exception type of their own.
 _GUARD = re.compile(
     "Guard failed|Expected input at|Runtime assertion failed|Invalid value range for"
+    "|dim value"
 )
 # How many times the effect of a nudge an error may be, and still count as rounding.
 _NOISE_MARGIN = 4
@@ -20,77 +24,118 @@ _NOISE_MARGIN = 4
 _CHANCE_MARGIN = 10
 
 
-def judge(
-    fresh: Fresh,
-    trials: list[tuple[Trial, Run]],
-    reference: Reference,
-    out_of_range: set[str],
-    same_draws: bool,
-) -> Cell:
-    """A wrong result outweighs an error.
+@dataclass
+class Fault:
+    trial: Trial
+    place: Place
+    text: str
+    #: The rtol and atol that were exceeded, if both sides have a value there.
+    tolerances: tuple[float, float] | None = None
+    about_memory: bool = False
 
-    `out_of_range` has the trials that ``module()`` turned down. `same_draws` says
-    whether the step promises the eager model's random numbers for a seed.
-    """
-    cell = Cell("right")
-    for trial, expected in trials:
-        function = fresh()
-        run = observe(function, trial)
-        if run.error is None:
-            state = state_of(function)
-            run.state = frozen({n: state[n] for n in expected.state if n in state})
-        if fault := first_fault(trial, run, expected, reference, same_draws):
-            cell.verdict, cell.detail = "WRONG", fault
-            break
-        cell.compared += len(run.calls)
-        if run.error is None:
-            continue
-        error = first_line(run.error)
-        is_guard = _GUARD.search(error) or trial.is_among(out_of_range)
-        if trial.optional:
-            continue
-        if is_guard and not trial.given:
-            if not trial.is_among(cell.declined):
-                cell.declined[trial.label] = error
-        elif cell.verdict == "right":
-            cell.verdict = "refused"
-            cell.detail = f"{trial.where(len(run.calls))}: {error}"
-    if cell.verdict == "right" and cell.declined:
-        cell.verdict, cell.detail = "narrow", cell.explain()
-    return cell
-
-
-def first_fault(
-    trial: Trial, run: Run, expected: Run, reference: Reference, same_draws: bool = True
-) -> str | None:
-    for index, (seen, wanted) in enumerate(zip(run.calls, expected.calls)):
-        where = trial.where(index)
-        if missing := [path for path in wanted.outputs if path not in seen.outputs]:
-            return f"{where}: {missing[0]} is missing"
-        if extra := [path for path in seen.outputs if path not in wanted.outputs]:
-            return f"{where}: there is an {extra[0]}, which eager does not give"
-    values = places(run)
-    for place, value in places(expected).items():
-        if place not in values:
-            continue
-        found = gap(values[place], value, reference.precision)
-        if found is None:
-            continue
-        if reference.repeatable:
-            if expected.draws and run.draws and not same_draws:
-                chance = reference.chance(trial, expected).get(place, 0)
-                if found.norm <= _CHANCE_MARGIN * chance:
-                    continue
-            noise = reference.noise(trial, expected).get(place, 0)
-            if found.norm <= _NOISE_MARGIN * noise:
-                continue
-        index, path = place
+    def __str__(self) -> str:
+        index, path = self.place
         after = "" if path.startswith("output") else "afterwards, "
-        return f"{trial.where(index)}: {after}{path} {found.text}"
-    for index, (seen, wanted) in enumerate(zip(run.calls, expected.calls)):
-        where = trial.where(index)
-        if shared := sorted(seen.aliases - wanted.aliases):
-            return f"{where}: {shared[0]} shares memory with an input, unlike eager's"
-        if lost := sorted(seen.overwritten - wanted.overwritten):
-            return f"{where}: {lost[0]} is overwritten by a later call, unlike eager's"
-    return None
+        return f"{self.trial.where(index)}: {after}{path} {self.text}"
+
+
+@dataclass
+class Judge:
+    """Judges one step. `out_of_range` has the trials that ``module()`` turned down."""
+
+    reference: Reference
+    step: str = ""
+    waivers: Waivers = field(default_factory=lambda: Waivers([]))
+    out_of_range: set[str] = field(default_factory=set)
+    cell: Cell = field(default_factory=lambda: Cell("right"))
+    #: What the verdict rests on: the trial, and any wrong result in it.
+    trial: Trial | None = None
+    fault: Fault | None = None
+
+    def judge(self, subject: Subject, trials: list[tuple[Trial, Run]]) -> None:
+        """A wrong result outweighs an error, and that a guard."""
+        cell, turned_down = self.cell, None
+        for trial, expected in trials:
+            run = subject.run(trial, expected)
+            if fault := self.first_fault(trial, run, expected):
+                return self.find(fault)
+            cell.compared += len(run.calls)
+            if run.error is None or trial.optional:
+                continue
+            error = first_line(run.error)
+            is_guard = _GUARD.search(error) or trial.is_among(self.out_of_range)
+            if is_guard and not trial.given:
+                turned_down = turned_down or trial
+                if not trial.is_among(cell.declined):
+                    cell.declined[trial.label] = error
+            elif cell.verdict == "right" and not trial.doubtful:
+                self.trial, cell.verdict = trial, "refused"
+                cell.detail = f"{trial.where(len(run.calls))}: {error}"
+        if cell.verdict == "right" and turned_down:
+            self.trial, cell.verdict = turned_down, "narrow"
+            (label, error), *others = cell.declined.items()
+            more = f" and {len(others)} more" if others else ""
+            cell.detail = f"turns down {label}{more}, which the model takes: {error}"
+
+    def find(self, fault: Fault) -> None:
+        self.trial, self.fault = fault.trial, fault
+        self.cell.verdict, self.cell.detail = "WRONG", str(fault)
+
+    def first_fault(self, trial: Trial, run: Run, expected: Run) -> Fault | None:
+        for fault in self._faults(trial, run, expected):
+            waiver = self.waivers.find(self.step, fault.place[1])
+            if not waiver or waiver.has_tolerance:
+                return fault
+            self.cell.waived.setdefault(waiver.text, str(fault))
+        return None
+
+    def _faults(self, trial: Trial, run: Run, expected: Run) -> Iterator[Fault]:
+        def among(paths: set[str], index: int, text: str) -> Iterator[Fault]:
+            for path in sorted(paths):
+                yield Fault(trial, (index, path), text, about_memory="unlike" in text)
+
+        calls = list(enumerate(zip(run.calls, expected.calls)))
+        for index, (seen, wanted) in calls:
+            yield from among({*wanted.outputs} - {*seen.outputs}, index, "is missing")
+            extra = {*seen.outputs} - {*wanted.outputs}
+            yield from among(extra, index, "is there, which eager does not give")
+        values = places(run)
+        for place, value in places(expected).items():
+            if place not in values:
+                continue
+            precision = self.reference.precision
+            found = gap(values[place], value, precision)
+            waiver = self.waivers.find(self.step, place[1])
+            if waiver and waiver.has_tolerance:
+                usual = found
+                found = gap(values[place], value, precision, waiver.rtol, waiver.atol)
+                if usual and not found:
+                    excused = Fault(trial, place, usual.text)
+                    self.cell.waived.setdefault(waiver.text, str(excused))
+            elif found and self._is_noise(trial, run, expected, place, found.norm):
+                continue
+            if found:
+                yield Fault(trial, place, found.text, found.tolerances)
+        for index, (seen, wanted) in calls:
+            shared = seen.aliases - wanted.aliases
+            yield from among(
+                shared, index, "shares memory with an input, unlike eager's"
+            )
+            lost = seen.overwritten - wanted.overwritten
+            yield from among(
+                lost, index, "is overwritten by a later call, unlike eager's"
+            )
+
+    def _is_noise(
+        self, trial: Trial, run: Run, expected: Run, place: Place, error: float
+    ) -> bool:
+        if not self.reference.repeatable:
+            return False
+        # These steps do not promise the eager model's random numbers for a seed.
+        draws_otherwise = run.draws and self.step in ("decompose", "aoti")
+        if expected.draws and (draws_otherwise or self.step == "onnx"):
+            chance = self.reference.chance(trial, expected).get(place, 0)
+            if error <= _CHANCE_MARGIN * chance:
+                return True
+        noise = self.reference.noise(trial, expected).get(place, 0)
+        return error <= _NOISE_MARGIN * noise

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch_patches.checker.calls import named_leaves, Trial
+from torch_patches.checker.calls import named_parts, Trial
 from torch_patches.checker.compare import identical
 from torch_patches.checker.snapshot import has_memory
 
@@ -35,9 +35,17 @@ class Run:
     #: The buffers at the end, and parameters that were written to.
     state: dict[str, Any] = field(default_factory=dict)
     draws: bool = False
+    #: Each line at which data steered the model, and which way: a bool for a branch.
+    decisions: set[tuple[Any, Any]] = field(default_factory=set)
 
 
-def observe(function: Callable[..., Any], trial: Trial, seed: int = 0) -> Run:
+#: Makes the call of this number, on these arguments, and looks on.
+Caller = Callable[[int, tuple[Any, ...], dict[str, Any]], Any]
+
+
+def observe(
+    function: Callable[..., Any], trial: Trial, seed: int = 0, by: Caller | None = None
+) -> Run:
     run, held = Run(), []
     if trial.reweighted and isinstance(function, torch.nn.Module):
         change_parameters(function, lambda weight: weight * 0.75)
@@ -46,13 +54,15 @@ def observe(function: Callable[..., Any], trial: Trial, seed: int = 0) -> Run:
         seed_all(seed + index)
         generator = _torch_generators()
         try:
-            result = function(*args, **kwargs)
+            result = by(index, args, kwargs) if by else function(*args, **kwargs)
         except Exception as error:
             run.error = error.with_traceback(None)
             break
         run.draws |= not all(map(torch.equal, generator, _torch_generators()))
-        outputs = dict(named_leaves(result, "output"))
-        inputs = dict(named_leaves(args, "args")) | dict(named_leaves(kwargs, "kwargs"))
+        outputs, inputs = (
+            dict(named_parts(result, "output")),
+            named_inputs(args, kwargs),
+        )
         memory = {_memory(value) for value in inputs.values()} - {None}
         aliases = {path for path, value in outputs.items() if _memory(value) in memory}
         run.calls.append(Observation(frozen(outputs), frozen(inputs), aliases))
@@ -62,6 +72,10 @@ def observe(function: Callable[..., Any], trial: Trial, seed: int = 0) -> Run:
             path for path, x in outputs.items() if not identical(x, seen.outputs[path])
         }
     return run
+
+
+def named_inputs(args: Any, kwargs: Any) -> dict[str, Any]:
+    return dict([*named_parts(args, "args"), *named_parts(kwargs, "kwargs")])
 
 
 def state_of(function: Callable[..., Any]) -> dict[str, torch.Tensor]:

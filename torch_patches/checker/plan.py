@@ -6,16 +6,27 @@ from typing import Any
 
 import torch
 from torch.utils import _pytree as pytree
-from torch_patches.checker.calls import Call, laid_out_like, Trial
-from torch_patches.checker.compare import gap
+from torch_patches.checker.calls import Call, laid_out_like, rank, Trial
+from torch_patches.checker.compare import gap, HALF
 from torch_patches.checker.observe import Run, seed_all
 from torch_patches.checker.reference import Reference
-from torch_patches.checker.report import first_line
-from torch_patches.checker.sizes import DynamicSizes
-from torch_patches.checker.values import can_vary, varied
+from torch_patches.checker.report import first_line, listed
+from torch_patches.checker.signature import size_at
+from torch_patches.checker.sizes import Choice, DynamicSizes
+from torch_patches.checker.values import (
+    can_vary,
+    counted_from,
+    counts_from_zero,
+    extremes,
+    is_position,
+    varied,
+)
 
 
 _DRAWS = 3
+#: These extremes are always tried, and so many more if they steer the model otherwise.
+_USUAL_EXTREMES = ("large", "small")
+_MAX_EXTREMES = 6
 
 
 class Plan:
@@ -25,44 +36,61 @@ class Plan:
         self.trials = [(example, expected)]
         self.dropped: dict[str, str] = {}
         self._reference, self._example = reference, example.calls[0]
+        self._names = self._example.names(reference.model)
         self._first = expected.calls[0].outputs
+        self._decisions = set(expected.decisions)
 
     def add_given(self, calls: Iterable[Call]) -> None:
         for index, call in enumerate(calls):
             self._add([Trial(f"inputs[{index}]", [call], given=True)])
 
     def add_generated(
-        self, program: torch.export.ExportedProgram, max_size: int, max_inputs: int
+        self, sizes: DynamicSizes, max_size: int | None, max_inputs: int
     ) -> None:
-        names = self._example.names(self._reference.model)
-        sizes = DynamicSizes(program, self._example, names)
-        values = [
-            (f"other values (draw {draw + 1})", draw, None) for draw in range(_DRAWS)
-        ]
-        others = [
-            (sizes.label(choice), draw, choice)
-            for draw, choice in enumerate(sizes.choices(max_size), _DRAWS)
-        ]
-        mixed = filter(None, itertools.chain(*itertools.zip_longest(values, others)))
-        for label, draw, choice in itertools.islice(mixed, max_inputs):
-            call = sizes.call(choice) if choice else self._example
-            # After one rejection, the eager model may take a variant only by luck.
-            self._add(
-                Trial(label, [variant], optional=bool(choice and attempt))
-                for attempt, variant in enumerate(self._variants(call, names, draw))
-            )
+        values = (self._other_values(draw) for draw in range(_DRAWS))
+        others = (
+            self._other_sizes(sizes, choices, draw)
+            for draw, choices in enumerate(sizes.choices(max_size), _DRAWS)
+        )
+        enough = len(self.trials) + max_inputs
+        for attempts in itertools.chain(*itertools.zip_longest(values, others)):
+            if attempts and len(self.trials) < enough:
+                self._add(attempts)
         if max_inputs:
+            self._add_extremes()
             self._add_reordered()
-            if next(self._reference.model.parameters(), None) is not None:
-                label = "the example, with other weights loaded"
-                self._add([Trial(label, [self._example], reweighted=True)])
+            self._add_decoding(sizes)
+
+    def add_reweighted(self) -> None:
+        if next(self._reference.model.parameters(), None) is not None:
+            label = "the example, with other weights loaded"
+            self._add([Trial(label, [self._example], reweighted=True)])
+
+    def remarks(self) -> list[str]:
+        """What went untested."""
+        lines = self._one_way_branches()
+        branches = [f"No input took the other side of the branch at {listed(lines)}."]
+        return branches * bool(lines) + [
+            f"{label} was dropped, as the eager model rejects it: {error}"
+            for label, error in self.dropped.items()
+            if label.startswith("inputs[")
+        ]
+
+    def _one_way_branches(self) -> list[str]:
+        return sorted(
+            str(line)
+            for line, way in self._decisions
+            if isinstance(way, bool) and (line, not way) not in self._decisions
+            if not line.code().startswith("assert ")
+        )
 
     def add_rows(self) -> None:
         """Calls that follow one another, for state and for what a first call caches."""
         others = [
             trial
             for trial, _ in self.trials[1:]
-            if not (trial.reweighted or trial.optional)
+            if not (trial.reweighted or trial.optional or trial.doubtful)
+            and len(trial.calls) == 1
         ]
         shapes = _shapes(self._example)
         alike = [t.calls[0] for t in others if _shapes(t.calls[0]) == shapes]
@@ -74,19 +102,94 @@ class Plan:
                 [Trial(f"{trial.label} after the example", calls, ends=trial.label)]
             )
 
-    def _add(self, attempts: Iterable[Trial]) -> None:
+    def _add(self, attempts: Iterable[Trial], only_if_new: bool = False) -> None:
         """Keep the first attempt that is a valid input."""
-        rejected = {}
+        rejected: dict[str, str] = {}
         for trial in attempts:
-            run = self._reference.run(trial)
+            run = self._reference.explore(trial)
             if run.error is not None:
-                rejected = {trial.label: first_line(run.error)}
+                rejected = rejected or {trial.label: first_line(run.error)}
             elif self._left_domain(trial, run):
-                rejected = {trial.label: "the eager model returns NaN"}
+                rejected = rejected or {trial.label: "the eager model returns NaN"}
             else:
-                self.trials.append((trial, run))
+                if not (only_if_new and run.decisions <= self._decisions):
+                    self._decisions |= run.decisions
+                    self.trials.append((trial, run))
                 return
-        self.dropped |= rejected
+        if not only_if_new:
+            self.dropped |= rejected
+
+    def _other_values(self, draw: int) -> Iterator[Trial]:
+        for call in self._variants(self._example, draw):
+            yield Trial(f"other values (draw {draw + 1})", [call])
+
+    def _other_sizes(
+        self, sizes: DynamicSizes, choices: list[Choice], draw: int
+    ) -> Iterator[Trial]:
+        for choice in choices:
+            label, optional = sizes.label(choice), not sizes.is_promised(choice)
+            # After one rejection, the eager model may take a variant only by luck.
+            for attempt, call in enumerate(self._variants(sizes.call(choice), draw)):
+                yield Trial(label, [call], optional=optional, doubtful=attempt > 0)
+
+    def _add_extremes(self) -> None:
+        """Look for the other side of each branch on data."""
+        by_leaf = {
+            leaf: extremes(self._names[leaf], value)
+            for leaf, value in enumerate(self._example.leaves)
+            if can_vary(value)
+        }
+        words = dict.fromkeys(word for values in by_leaf.values() for word in values)
+
+        def trial(word: str, leaves: Iterable[int], where: str = "") -> list[Trial]:
+            change = {i: by_leaf[i][word] for i in leaves if word in by_leaf[i]}
+            call = _changed(self._example, change)
+            return [Trial(f"{word} values{where}", [call])] if change else []
+
+        # Half precision would overflow.
+        if self._reference.precision not in HALF:
+            for word in _USUAL_EXTREMES:
+                self._add(trial(word, by_leaf))
+        attempts = [trial(word, by_leaf) for word in words]
+        floats = [leaf for leaf, values in by_leaf.items() if "large" in values]
+        if 1 < len(floats) < 4:
+            attempts += [
+                trial(word, [leaf], f" in {self._names[leaf]}")
+                for word in ("large positive", "large negative", "zero")
+                for leaf in floats
+            ]
+        enough = len(self.trials) + _MAX_EXTREMES
+        for attempt in attempts:
+            is_open = self._one_way_branches() or not all(
+                isinstance(way, bool) for _, way in self._decisions
+            )
+            if is_open and len(self.trials) < enough:
+                self._add(attempt, only_if_new=True)
+
+    def _add_decoding(self, sizes: DynamicSizes) -> None:
+        """The example as a prefill, and then steps whose positions follow it."""
+        leaves = self._example.leaves
+        positions = [
+            leaf
+            for leaf, value in enumerate(leaves)
+            if is_position(self._names[leaf], value)
+            and (torch.is_tensor(value) or sizes.is_dynamic((leaf, None)))
+        ] or [leaf for leaf, value in enumerate(leaves) if counts_from_zero(value)]
+        # Positions tell how many tokens there are, unless they give just the first.
+        lengths = [(i, rank(leaves[i]) - 1) for i in positions if rank(leaves[i]) > 0]
+        tokens = [(i, min(rank(x) - 1, 1)) for i, x in enumerate(leaves) if rank(x) > 0]
+        if not (positions and tokens):
+            return
+        axis = (lengths or tokens)[0]
+        calls, done = [self._example], size_at(self._example, axis)
+        choice = sizes.shortest(axis)
+        for draw in range(2):
+            call = next(self._variants(sizes.call(choice), draw))
+            shifted = {i: _shifted(call.leaves[i], leaves[i], done) for i in positions}
+            calls.append(_changed(call, shifted))
+            done += size_at(call, axis)
+        label, optional = "decoding after the example", not sizes.is_promised(choice)
+        self._add(Trial(label, calls[:count], optional=optional) for count in (3, 2))
 
     def _left_domain(self, trial: Trial, run: Run) -> bool:
         return not trial.given and any(
@@ -95,12 +198,18 @@ class Plan:
             for path, value in call.outputs.items()
         )
 
-    def _variants(self, call: Call, names: list[str], draw: int) -> Iterator[Call]:
+    def _variants(self, call: Call, draw: int) -> Iterator[Call]:
         """Ever more cautious changes to `call`."""
         seed_all(1000 + draw)  # unlike the seeds that examples are made with
-        tensors = [i for i, leaf in enumerate(call.leaves) if can_vary(leaf)]
+        tensors = [
+            i
+            for i, leaf in enumerate(call.leaves)
+            # At other sizes, positions have been set to fit them.
+            if can_vary(leaf)
+            and (call is self._example or not is_position(self._names[i], leaf))
+        ]
         floats = [i for i in tensors if call.leaves[i].is_floating_point()]
-        fresh = {i: varied(names[i], call.leaves[i], draw) for i in tensors}
+        fresh = {i: varied(self._names[i], call.leaves[i], draw) for i in tensors}
         scaled = {
             i: laid_out_like(
                 call.leaves[i], call.leaves[i].detach() * 0.9 ** (draw + 1)
@@ -109,8 +218,7 @@ class Plan:
         }
         changes = [fresh, {i: fresh[i] for i in floats if floats != tensors}, scaled]
         for change in filter(None, changes):
-            leaves = [change.get(i, leaf) for i, leaf in enumerate(call.leaves)]
-            yield Call(leaves, call.spec)
+            yield _changed(call, change)
         if call is not self._example:
             yield call
             if floats != tensors:
@@ -130,6 +238,18 @@ class Plan:
             for path, value in self._first.items()
         ):
             self.trials.append((trial, run))
+
+
+def _changed(call: Call, change: dict[int, Any]) -> Call:
+    return Call([change.get(i, leaf) for i, leaf in enumerate(call.leaves)], call.spec)
+
+
+def _shifted(positions: Any, in_example: Any, by: int) -> Any:
+    if not isinstance(positions, torch.Tensor):
+        return in_example + by
+    return counted_from(
+        (positions[..., :1] if positions.ndim else in_example) + by, positions
+    )
 
 
 def _has_nan(value: Any) -> bool:

@@ -3,25 +3,30 @@
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch_patches.checker.calls import laid_out_like, Trial
-from torch_patches.checker.compare import gap
+from torch_patches.checker.compare import coarsest_float, gap
 from torch_patches.checker.observe import (
+    Caller,
     change_parameters,
     frozen,
     observe,
     Run,
     state_of,
 )
-from torch_patches.checker.snapshot import Snapshot
+from torch_patches.checker.snapshot import has_memory, Snapshot
+from torch_patches.checker.source import current_stack, Watch
 from torch_patches.checker.values import can_vary, HUGE
 
 
 #: A call's number, and a path in its values. The state counts as the last call's.
 Place = tuple[int, str]
+
+_COMPARISONS = ("gt", "ge", "lt", "le", "__gt__", "__ge__", "__lt__", "__le__")
 
 
 class Reference:
@@ -29,20 +34,52 @@ class Reference:
 
     def __init__(self, model: torch.nn.Module, start: Snapshot) -> None:
         self.model, self.start = model, start
-        #: The coarsest float type that the model computes in.
-        self.precision = torch.float64
+        #: What the model's operators have been seen to take and give.
+        self._dtypes: set[torch.dtype] = set()
+        self.largest_tensor = 0
         #: False if the model has state or randomness that cannot be reset.
         self.repeatable = True
         self._noise: dict[str, dict[Place, float]] = {}
         self._chance: dict[str, dict[Place, float]] = {}
 
-    def run(self, trial: Trial, seed: int = 0) -> Run:
-        self.start.restore()
-        return self.run_as_it_is(trial, seed)
+    @property
+    def precision(self) -> torch.dtype:
+        """The coarsest float type that the model computes in."""
+        return coarsest_float(self._dtypes)
 
-    def run_as_it_is(self, trial: Trial, seed: int = 0) -> Run:
+    def run(self, trial: Trial, seed: int = 0, by: Caller | None = None) -> Run:
+        self.start.restore()
+        return self.run_as_it_is(trial, seed, by)
+
+    def explore(self, trial: Trial) -> Run:
+        """Run the trial, and learn the model's precision and how its data steers it."""
+        decisions = set()
+
+        def run_operator(func: Any, args: Any, kwargs: Any) -> Any:
+            result = func(*args, **kwargs)
+            for value in (*args, result):
+                if isinstance(value, torch.Tensor):
+                    self._dtypes.add(value.dtype)
+            if isinstance(result, torch.Tensor):
+                self.largest_tensor = max(self.largest_tensor, result.numel())
+            outcome = _outcome(getattr(func, "__name__", ""), args, result)
+            if outcome is not None and (stack := current_stack()):
+                decisions.add((stack[0], outcome))
+            return result
+
+        def call(index: int, args: Any, kwargs: Any) -> Any:
+            with Watch(run_operator):
+                return self.model(*args, **kwargs)
+
+        run = self.run(trial, by=call)
+        run.decisions = decisions
+        return run
+
+    def run_as_it_is(
+        self, trial: Trial, seed: int = 0, by: Caller | None = None
+    ) -> Run:
         with _without_fast_path():
-            run = observe(self.model, trial, seed)
+            run = observe(self.model, trial, seed, by)
         if len(trial.calls) > 1 and run.error is None:
             run.state = frozen(self._saved_state())
         return run
@@ -99,16 +136,18 @@ def places(run: Run) -> dict[Place, Any]:
     return values | {(len(run.calls) - 1, name): x for name, x in run.state.items()}
 
 
-def coarsest_float(program: torch.export.ExportedProgram) -> torch.dtype:
-    dtypes = {
-        value.dtype
-        for module in program.graph_module.modules()
-        if isinstance(module, torch.fx.GraphModule)
-        for node in module.graph.nodes
-        if isinstance(value := node.meta.get("val"), torch.Tensor) and node.users
-    }
-    coarse_first = (torch.bfloat16, torch.float16, torch.float32)
-    return next((dtype for dtype in coarse_first if dtype in dtypes), torch.float64)
+def _outcome(name: str, args: Any, result: Any) -> Any:
+    if name == "__bool__":
+        return result
+    if name == "cond":
+        return bool(args[0])
+    if name in ("item", "__float__", "__int__") and isinstance(result, int | float):
+        # Python may compare the number with anything, so its magnitude has to do.
+        return result > 0, math.frexp(result)[1] // 3
+    if name in _COMPARISONS and isinstance(result, torch.Tensor) and has_memory(result):
+        if args[0].is_floating_point():
+            return bool(result.any()), bool(result.all())
+    return None
 
 
 def _largest_moves(runs: Iterable[Run], expected: Run) -> dict[Place, float]:

@@ -6,9 +6,10 @@ those say too little: a tensor of ones may be a mask or plain data.
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import torch
-from torch_patches.checker.calls import laid_out_like
+from torch_patches.checker.calls import laid_out_like, rank
 from torch_patches.checker.snapshot import has_memory
 
 
@@ -32,7 +33,7 @@ def resized(example: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     """Stretch the example, so that padding stays at the end and ids stay in range."""
     if tuple(shape) == example.shape:
         return example
-    if not example.numel():
+    if not example.numel() or 0 in shape:
         return laid_out_like(example, torch.zeros(shape))
     result = source = example.detach().cpu()
     for dim, (old, new) in enumerate(zip(example.shape, shape)):
@@ -58,6 +59,50 @@ def varied(name: str, example: torch.Tensor, draw: int) -> torch.Tensor:
     else:
         values = _integers(name, source.long(), draw)
     return laid_out_like(example, values)
+
+
+def extremes(name: str, example: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Values far from the example's, which may take the other side of a branch."""
+    x = example.detach()
+    if x.is_complex() or is_position(name, x) or _is_causal(x.cpu()):
+        return {}
+    if _is_mask(name, x.cpu()):
+        values = {"unmasked": x.flatten()[0], "inverted": x.flip(-1) if x.ndim else x}
+    elif x.is_floating_point():
+        factors = {"large": 30, "small": 0.01, "huge": 1000, "tiny": 1e-5}
+        values = {word: x * factor for word, factor in factors.items()}
+        size = x.abs()
+        values |= {"positive": size, "negative": -size, "zero": x * 0}
+        values |= {"large positive": size * 100, "large negative": size * -100}
+        # Infinities and the like mask something out.
+        values = {word: torch.where(size < HUGE, v, x) for word, v in values.items()}
+    else:
+        values = {"lowest": x.min(), "highest": x.max(), "zero": x * 0}
+    return {w: laid_out_like(example, v.expand(x.shape)) for w, v in values.items()}
+
+
+def is_position(name: str, value: object) -> bool:
+    """Whether this tells where in a sequence the call's tokens lie."""
+    if "pos" not in name.lower():
+        return False
+    if not isinstance(value, torch.Tensor):
+        return type(value) is int
+    if not can_vary(value) or value.dtype not in (torch.int32, torch.int64):
+        return False
+    return value.ndim == 0 or value.shape[-1] == 1 or _counts_up(value)
+
+
+def counts_from_zero(value: Any) -> bool:
+    """Such a row may be positions, whatever its name."""
+    is_row = is_position("pos", value) and rank(value) > 0 and value.shape[-1] > 1
+    return is_row and not value[..., 0].any()
+
+
+def counted_from(first: Any, positions: torch.Tensor) -> torch.Tensor:
+    """Positions of the same shape that start at `first`, a number or one for each row."""
+    steps = torch.arange(positions.shape[-1]) if positions.ndim else torch.tensor(0)
+    values = first + steps.to(positions.device)
+    return laid_out_like(positions, values.expand(positions.shape))
 
 
 def _is_integer(tensor: torch.Tensor) -> bool:

@@ -1,0 +1,43 @@
+"""Writes a script that shows a fault without this package."""
+
+import pprint
+import shutil
+import textwrap
+from pathlib import Path
+
+import torch
+from torch_patches.checker.process import Job
+from torch_patches.checker.report import Report
+from torch_patches.runtime import active
+
+
+def write_repro(job: Job, report: Report, name: str, export: int) -> Path:
+    """For the first step that fails, in the script's export of this number."""
+    assert job.repro is not None
+    step, failure = next(iter(report.failures.items()))
+    folder, source = Path(job.repro), Path(job.script).resolve()
+    script = folder / ("repro.py" if export == 1 else f"repro_{export}.py")
+    copy = Path("source", source.name)
+    (folder / "source").mkdir(parents=True, exist_ok=True)
+    if source.parent != folder / "source":
+        shutil.copyfile(source, folder / copy)
+    facts = dict(failure)
+    torch.save(facts.pop("calls"), script.with_suffix(".pt"))
+    facts |= {
+        "step": step,
+        "file": job.options.get("program"),
+        "export": export,
+        "inputs": script.with_suffix(".pt").name,
+        "script": copy.as_posix(),
+        "arguments": job.arguments,
+        "imports_from": str(source.parent),
+    }
+    cell = report.cells[step]
+    where = "with the torch-patches series" if active() else "without patches"
+    lines = [f"{name}: {step} is {cell.verdict} on torch {torch.__version__}, {where}."]
+    comment = textwrap.indent("\n".join(lines + cell.explain()), "# ")
+    template = Path(__file__).with_name("repro_script.py").read_text(encoding="utf-8")
+    settings = f"{comment}\nFAULT = {pprint.pformat(facts, sort_dicts=False)}"
+    text = template.replace("FAULT: dict[str, Any] = {}", settings)
+    script.write_text(text, encoding="utf-8")
+    return script
