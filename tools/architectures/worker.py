@@ -34,6 +34,7 @@ def check(example: Example, progress: Callable[[str, Report], object]) -> Report
         dynamic_shapes=example.dynamic_shapes,
         max_size=MAX_SIZE,
         max_inputs=MAX_INPUTS,
+        explain=False,
         progress=progress,
     )
 

@@ -47,6 +47,10 @@ _SWITCHES = {
         r"^(on|turns down) [^:]*\]=[01]\b|0/1 special"
     ),
 }
+_IF_NARROW = (
+    "If you never pass such inputs, give the size a range, as in Dim.DYNAMIC(min=8), "
+    'or waive "narrow".'
+)
 
 
 def check(
@@ -315,12 +319,11 @@ class _Check:
         try:
             if judge.fault:
                 return locate(judge.fault, subject, self.reference)
-            if judge.cell.verdict == "narrow" and self.guards:
-                if notes := guard_notes(
-                    self.program, judge.trial.calls[-1], self.guards
-                ):
-                    return notes
-            return failing_line(judge.trial, subject)
+            if judge.cell.verdict != "narrow":
+                return failing_line(judge.trial, subject)
+            call = judge.trial.calls[-1]
+            lines = guard_notes(self.program, call, self.guards) if self.guards else []
+            return [*(lines or failing_line(judge.trial, subject)), _IF_NARROW]
         except Exception as error:  # The verdict stands without it.
             return [f"the line at fault was not found ({first_line(error)})"]
 

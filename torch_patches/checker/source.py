@@ -86,7 +86,7 @@ def stack_lines(stack: Stack, lead: str = "at") -> list[str]:
     """A library's line comes with the user's line that led to it."""
     if not stack:
         return []
-    users = [line for line in stack if not _is_installed(line)][:1]
+    users = [line for line in stack if line.code() and not _is_installed(line)][:1]
     callers = [f"called from {line.quoted()}" for line in users if line != stack[0]]
     return [f"{lead} {stack[0].quoted()}", *callers]
 
