@@ -101,6 +101,25 @@ def save_and_load(ep):
     return torch.export.load(file)
 
 
+class SizeChecks:
+    """Exports from the first inputs, and compares with eager on all of them."""
+
+    def check(self, function, dims, *calls, strict=False, dim=None):
+        """`dims` has the dynamic axes of each input. A tuple in a call is a shape."""
+        calls = [
+            tuple(torch.randn(x) if isinstance(x, tuple) else x for x in call)
+            for call in calls
+        ]
+        dim = dim or torch.export.Dim.DYNAMIC
+        shapes = (tuple(dict.fromkeys(axes, dim) for axes in dims),)
+        model = Variadic(function)
+        ep = torch.export.export(model, calls[0], dynamic_shapes=shapes, strict=strict)
+        for module in (ep.module(), ep.run_decompositions().module()):
+            for call in calls:
+                self.assertEqual(module(*call), function(*call), atol=1e-4, rtol=1e-4)
+        return ep
+
+
 def package(program):
     with tempfile.TemporaryDirectory() as folder:
         path = torch._inductor.aoti_compile_and_package(

@@ -43,3 +43,33 @@ def decompose_assignments():
 def branch_on_a_dynamic_batch():
     model = Model(lambda self, x: x * 2 if x.shape[0] > 1 else x)
     return run_exported(model, dynamic_shapes=ROWS)
+
+
+@program(
+    "export",
+    "views_regroup_dynamic_sizes",
+    "named_dims_accept_rounding",
+    "slices_past_the_end_need_no_guard",
+    "whole_slices_need_no_guard",
+)
+def views_and_slices_of_a_dynamic_batch():
+    def forward(self, x):
+        y = x.clone()
+        y[:, :2] = x[:, 1:3].double().sin()
+        return y.t().reshape(2, -1, x.shape[0]) * 2 if x.shape[0] % 7 else y
+
+    return run_exported(Model(forward), decomposed, dynamic_shapes=ROWS)
+
+
+@program(
+    "export",
+    "composites_keep_dynamic_sizes",
+    "fft_resizes_without_guard",
+    "export_knows_more_shapes",
+)
+def composites_that_keep_a_dynamic_batch():
+    def forward(self, x):
+        pooled = torch.max_pool1d(x[:, None], 2)
+        return pooled, torch.fft.rfft(x, 6).real, torch.linalg.pinv(x[:, None])
+
+    return run_exported(Model(forward), decomposed, dynamic_shapes=ROWS)

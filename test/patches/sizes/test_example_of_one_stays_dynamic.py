@@ -106,7 +106,7 @@ class TestExampleOfOneStaysDynamic(TestCase):
                 self.assertEqual(module(x), function(x))
 
     def test_derived_sizes(self):
-        model, n = Variadic(lambda x, y, z: x + y.sum() + z[1:]), Dim("n", min=1, max=9)
+        model, n = Variadic(lambda x, y, z: x + y[::2] + z[1:]), Dim("n", min=1, max=9)
         shapes = (({0: n}, {0: 2 * n}, {0: n + 1}),)
         example = torch.randn(1), torch.randn(2), torch.randn(2)
         module = export(model, example, dynamic_shapes=shapes).module()

@@ -33,6 +33,7 @@ __all__ = [
     "in_example",
     "needs_no_guard",
     "note_branch",
+    "note_unguarded",
 ]
 
 aten = torch.ops.aten
@@ -70,12 +71,22 @@ def _orders_dense_strides(fact: sympy.Rel) -> bool:
     return fact.func(difference, 0) is sympy.true
 
 
+def _says_not_one(fact: sympy.Basic) -> bool:
+    return isinstance(fact, sympy.Ne) and sympy.S.One in fact.args
+
+
 def needs_no_guard(node: "SymNode", general_answer: bool | None = None) -> bool:
     """
     Can an operator take the example's answer to a condition without a guard?
     ``general_answer`` is the one whose code serves any size, as in ``guard_or_false``.
     """
     fact = _fact(node)
+    if isinstance(fact, sympy.Not) and isinstance(fact.args[0], sympy.Or):
+        # Broadcasting asks whether either of two sizes is 1.
+        parts = [sympy.Not(part) for part in fact.args[0].args]
+        if general_answer is False and all(_says_not_one(part) for part in parts):
+            note_unguarded(node)
+            return True
     if not isinstance(fact, sympy.Rel):
         return False
     if node.shape_env._maybe_evaluate_static(node.expr) is not None:
@@ -85,8 +96,7 @@ def needs_no_guard(node: "SymNode", general_answer: bool | None = None) -> bool:
     skips_special_case = node.hint == general_answer and (
         fact.rel_op == "!=" or (fact.rel_op, fact.rhs) in ((">", 1), (">=", 2))
     )
-    is_not_one = (fact.rel_op, fact.rhs) == ("!=", 1)
-    if skips_special_case or is_not_one or _orders_dense_strides(fact):
+    if skips_special_case or _says_not_one(fact) or _orders_dense_strides(fact):
         _facts(node.shape_env).unguarded.add(fact)
         return True
     return False
@@ -112,6 +122,11 @@ def choosing_strides(shape_env: "ShapeEnv | None") -> AbstractContextManager[Non
     if shape_env is not None and torch.compiler.is_exporting():
         return shape_env.suppress_guards()
     return nullcontext()
+
+
+def note_unguarded(node: "SymNode") -> None:
+    if node.shape_env._maybe_evaluate_static(node.expr) is None:
+        _facts(node.shape_env).unguarded.add(_fact(node))
 
 
 def note_branch(node: "SymNode") -> None:
