@@ -1,6 +1,6 @@
 # Owner(s): ["oncall: export"]
 
-from helpers import SizeChecks
+from helpers import package, SizeChecks
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +15,14 @@ class TestSlicesPastTheEndNeedNoGuard(SizeChecks, TestCase):
             return decoded[..., : x.shape[-1]].mean(-1)
 
         self.check(function, [[2]], [(2, 1, 12)], [(2, 1, 7)], [(2, 1, 4)])
+
+    def test_package(self):
+        def function(x):
+            return x[: x.shape[0] // 2 * 2].sin()[: x.shape[0]].cos()
+
+        compiled = package(self.check(function, [[0]], [(12,)]))
+        for x in (torch.randn(7), torch.randn(4)):
+            self.assertEqual(compiled(x), function(x))
 
     def test_up_to_the_larger_size(self):
         def function(a, b):

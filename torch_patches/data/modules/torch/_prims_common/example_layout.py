@@ -80,7 +80,7 @@ def _alias(a: torch.Tensor) -> torch.Tensor:
 def copy_without_layout_guards(copy: Callable[..., Any]) -> Callable[..., Any]:
     """A copy asks whether its target is dense, only to find elements that overlap."""
 
-    @functools.wraps(copy)
+    @functools.wraps(copy, updated=())
     def wrapper(target: torch.Tensor, src: Any, *args: Any, **kwargs: Any) -> Any:
         if not (torch.compiler.is_exporting() and torch.is_tensor(src)):
             return copy(target, src, *args, **kwargs)

@@ -7,7 +7,7 @@ some period, the value grows by a constant. So one period decides for every size
 
 import functools
 import math
-from typing import NamedTuple, TYPE_CHECKING
+from typing import Any, NamedTuple, TYPE_CHECKING
 
 import sympy
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from .symbolic_shapes import ShapeEnv
 
 
-__all__ = ["holds_for_every_size", "is_always_true"]
+__all__ = ["clamped_to_size", "holds_for_every_size", "is_always_true"]
 
 _LONGEST_PERIOD = 1024
 
@@ -74,7 +74,7 @@ def _is_at_least(a: sympy.Expr, b: sympy.Expr, env: "ShapeEnv") -> bool:
     if len(difference.free_symbols) != 1:
         return False
     (symbol,) = difference.free_symbols
-    lower = env.var_to_range[symbol].lower
+    lower = env.var_to_range[symbol].lower if symbol in env.var_to_range else None
     if not isinstance(lower, sympy.Integer):
         return False
     # A program accepts a 1 where the range starts at 2.
@@ -103,3 +103,9 @@ def is_always_true(condition: bool | torch.SymBool) -> bool:
     if isinstance(condition, torch.SymBool):
         return holds_for_every_size(condition.node.expr, condition.node.shape_env)
     return condition
+
+
+def clamped_to_size(bound: Any, size: sympy.Expr, env: "ShapeEnv") -> Any:
+    """The size, for a bound of a slice that is never less."""
+    is_past = isinstance(bound, sympy.Expr) and _is_at_least(bound, sympy.S(size), env)
+    return size if is_past else bound
