@@ -161,6 +161,11 @@ def test_the_other_side_of_a_branch_on_data(is_rare):
     assert "values" in fault(check(model, signal(40)))
 
 
+def test_a_threshold_that_only_the_program_has():
+    model = Model(lambda self, x: x.clamp(max=500) if is_exporting() else x + 0)
+    assert fault(check(model, signal(8))).startswith("on huge values")
+
+
 def test_a_branch_that_went_one_way_is_reported():
     model = Model(lambda self, x: x + 1 if not is_exporting() and x[0] == 7 else x + 0)
     report = check(model, signal(4))

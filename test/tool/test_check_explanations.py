@@ -168,3 +168,22 @@ def test_waiving_guards_waives_no_wrong_result():
 def test_a_bad_waiver(text):
     with pytest.raises(UsageError, match="waiver|must be a number"):
         check(nn.ReLU(), signal(2), waive=[text])
+
+
+def test_a_fault_in_a_package_is_located(monkeypatch):
+    programs = []
+
+    def load(path):
+        module = programs[-1].module()
+        for node in module.graph.nodes:
+            if node.target is torch.ops.aten.tanh.default:
+                node.target = torch.ops.aten.sin.default
+        module.recompile()
+        return module
+
+    compile_ = lambda program, **options: programs.append(program)
+    monkeypatch.setattr("torch._inductor.aoti_compile_and_package", compile_)
+    monkeypatch.setattr("torch._inductor.aoti_load_package", load)
+    model = nn.Sequential(nn.Linear(3, 3), nn.Tanh(), nn.Linear(3, 3))
+    report = check(model, signal(2, 3), aoti=True, max_inputs=0)
+    assert notes(report, "aoti").startswith("first differs in 1 (Tanh): aten.tanh")

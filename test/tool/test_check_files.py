@@ -158,3 +158,11 @@ def test_a_damaged_file(saved, tmp_path):
 def test_bad_arguments(options, message):
     with pytest.raises(UsageError, match=message):
         check(Net(), ARGS, KWARGS, **options)
+
+
+def test_one_stale_row_of_a_large_table():
+    model, ids = nn.Sequential(nn.Embedding(5000, 2)), (torch.tensor([3, 1, 4]),)
+    program = torch.export.export(copy.deepcopy(model), ids)
+    assert check(model, ids, program=program)
+    model[0].weight.data[4321] += 1
+    assert "of all 4321" in check(model, ids, program=program).cells["module"].detail

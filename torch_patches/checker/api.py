@@ -13,11 +13,16 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 from torch_patches.checker.calls import Call, positional_names, Trial
-from torch_patches.checker.causes import guard_notes, half_cast, likely_causes
+from torch_patches.checker.causes import guard_notes, likely_causes
 from torch_patches.checker.compare import gap, HALF
 from torch_patches.checker.files import Onnx, open_program, Shipped
 from torch_patches.checker.judge import Fault, Judge
-from torch_patches.checker.locate import failing_line, locate
+from torch_patches.checker.locate import (
+    failing_line,
+    half_cast,
+    locate,
+    locate_in_package,
+)
 from torch_patches.checker.observe import generators_kept, Run, seed_all
 from torch_patches.checker.plan import Plan
 from torch_patches.checker.reference import places, Reference
@@ -34,7 +39,7 @@ from torch_patches.checker.report import (
 from torch_patches.checker.signature import Axis, Declared, declared_ranges, Signature
 from torch_patches.checker.sizes import DynamicSizes
 from torch_patches.checker.snapshot import Snapshot
-from torch_patches.checker.source import guards_noted, refusal_notes, Stack, stack_lines
+from torch_patches.checker.source import guards_noted, refusal_notes, Stack
 from torch_patches.checker.steps import Module, prepare, Subject
 from torch_patches.checker.waivers import tolerance_waiver, Waivers
 from torch_patches.errors import UsageError
@@ -48,7 +53,7 @@ _SWITCHES = {
     ),
 }
 _IF_NARROW = (
-    "If you never pass such inputs, give the size a range, as in Dim.DYNAMIC(min=8), "
+    "If you never pass such sizes, give the Dim a range, as in Dim.DYNAMIC(min=8), "
     'or waive "narrow".'
 )
 
@@ -190,9 +195,12 @@ class _Check:
         sizes = DynamicSizes(self.signature, declared, call, names, largest)
         plan = Plan(reference, self.example, self.expected)
         plan.add_given(given)
-        plan.add_generated(sizes, max_size, max_inputs)
-        if max_inputs and not self.shipped:
-            plan.add_reweighted()
+        if max_inputs:
+            plan.add_generated(sizes, max_size, max_inputs, self.program)
+            if not self.shipped:
+                plan.add_reweighted()
+            elif self.program is not None:
+                plan.add_stale_tokens(self.program.state_dict)
         plan.add_rows()
         report = self.report
         report.inputs = [trial.label for trial, _ in plan.trials]
@@ -278,24 +286,24 @@ class _Check:
         if not cell.passes:
             self._keep_failure(step, judge.trial or self.example, judge.fault)
             same = (c for c in self.report.cells.values() if c.detail == cell.detail)
-            if earlier := next(same, None):
+            earlier, self.report.cells[step] = next(same, None), cell
+            if earlier:
                 cell.notes = list(earlier.notes)
             elif self.explain and not cell.notes:
-                cell.notes += self._notes(judge, subject)
+                cell.notes += self._notes(judge, subject, folder)
         return cell
 
     def _look_for_half(self, judge: Judge, subject: Module) -> None:
         """On a minor path, such a cast stays within the tolerance until values grow."""
-        waiver = self.waivers.find(judge.step, "output")
-        if waiver or self.reference.precision in HALF:
+        if self.reference.precision in HALF:
             return
-        if cast := half_cast(subject.module):
+        if notes := half_cast(subject, self.reference.model):
             values = places(subject.run(self.example, self.expected))
             for place, value in places(self.expected).items():
-                if found := gap(values.get(place, value), value, None):
+                found = gap(values.get(place, value), value, None)
+                if found and not self.waivers.find(judge.step, place[1]):
                     judge.find(Fault(self.example, place, found.text, (0, 0)))
-                    lead = f"unlike the model, the program computes in {cast[0]}"
-                    judge.cell.notes = [lead, *stack_lines(cast[1])]
+                    judge.cell.notes = notes
                     return
 
     def _keep_failure(
@@ -314,16 +322,28 @@ class _Check:
             "feeds": subject.leaves if isinstance(subject, Onnx) else None,
         }
 
-    def _notes(self, judge: Judge, subject: Subject) -> list[str]:
+    def _notes(self, judge: Judge, subject: Subject, folder: str) -> list[str]:
         assert judge.trial is not None
         try:
+            if judge.fault and judge.step == "aoti" and self.program is not None:
+                # Else the fault is that of module(), or that it has no guard.
+                if self.report.cells["module"].verdict == "WRONG" or (
+                    judge.trial.is_among(judge.out_of_range)
+                    or not judge.fault.tolerances
+                ):
+                    return []
+                self.progress("", self.report)
+                return locate_in_package(
+                    judge.fault, self.program, self.state, self.reference, folder
+                )
             if judge.fault:
                 return locate(judge.fault, subject, self.reference)
             if judge.cell.verdict != "narrow":
                 return failing_line(judge.trial, subject)
             call = judge.trial.calls[-1]
             lines = guard_notes(self.program, call, self.guards) if self.guards else []
-            return [*(lines or failing_line(judge.trial, subject)), _IF_NARROW]
+            advice = [_IF_NARROW] if "=" in judge.trial.label else []
+            return (lines or failing_line(judge.trial, subject)) + advice
         except Exception as error:  # The verdict stands without it.
             return [f"the line at fault was not found ({first_line(error)})"]
 

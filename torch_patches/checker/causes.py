@@ -1,4 +1,4 @@
-"""Looks for what explains a step that fails: a guard, a cast, or a known habit."""
+"""Looks for what explains a step that fails: a guard, or a known habit."""
 
 import inspect
 import random
@@ -9,12 +9,11 @@ from typing import Any
 
 import torch
 from torch_patches.checker.calls import Call, Trial
-from torch_patches.checker.compare import HALF
 from torch_patches.checker.observe import seed_all, state_of
 from torch_patches.checker.reference import Reference
 from torch_patches.checker.report import Cell, listed
 from torch_patches.checker.signature import size_at, user_inputs
-from torch_patches.checker.source import Stack, stack_in, stack_lines
+from torch_patches.checker.source import Stack, stack_lines
 
 
 def guard_notes(
@@ -37,20 +36,6 @@ def guard_notes(
         if text in facts and str(facts[text].subs(values)) == "False":
             return stack_lines(stack, "the guard is from")
     return []
-
-
-def half_cast(module: torch.nn.Module) -> tuple[torch.dtype, Stack] | None:
-    """The first half precision that a program computes on every call."""
-    for name, part in module.named_modules():
-        # Export names the regions of autocast so, and branches and loops otherwise.
-        if isinstance(part, torch.fx.GraphModule) and re.fullmatch(
-            r"(submod_\d+\.?)*", name
-        ):
-            for node in part.graph.nodes:
-                dtype = getattr(node.meta.get("val"), "dtype", None)
-                if dtype in HALF and node.op == "call_function" and node.users:
-                    return dtype, stack_in(node.meta.get("stack_trace") or "")
-    return None
 
 
 def likely_causes(

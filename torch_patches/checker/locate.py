@@ -5,21 +5,25 @@ model's. One that differs counts only if the difference lasts up to the wrong va
 """
 
 import contextlib
+import copy
 import functools
+import operator
+import re
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.export.graph_signature import OutputKind, OutputSpec, TensorArgument
+from torch.utils._pytree import tree_leaves, tree_structure
 from torch.utils.weak import WeakIdKeyDictionary
 from torch_patches.checker.calls import named_parts, Trial
-from torch_patches.checker.compare import Gap, gap
+from torch_patches.checker.compare import Gap, gap, HALF
 from torch_patches.checker.files import Onnx
 from torch_patches.checker.judge import Fault
-from torch_patches.checker.observe import named_inputs, observe, state_of
+from torch_patches.checker.observe import named_inputs, observe, Run, state_of
 from torch_patches.checker.reference import Reference
+from torch_patches.checker.snapshot import Snapshot
 from torch_patches.checker.source import (
     current_stack,
     Stack,
@@ -27,7 +31,7 @@ from torch_patches.checker.source import (
     stack_lines,
     Watch,
 )
-from torch_patches.checker.steps import Module, Subject
+from torch_patches.checker.steps import Module, prepare, Subject
 from torch_patches.checker.values import can_vary
 
 
@@ -73,6 +77,12 @@ class Side:
     def like(self, value: Value) -> list[Value]:
         return self._by_shape[value.shape]
 
+    def gap(self, actual: Value, expected: Value) -> Gap:
+        if actual.shape != expected.shape:
+            return Gap(f"has shape {[*actual.shape]}, eager gives {[*expected.shape]}")
+        found = gap(actual.sample, expected.sample, self.precision)
+        return found or Gap("differs within the tolerance", 0)
+
     def has(self, value: Value) -> bool:
         def ends(of: Value) -> torch.Tensor:
             return of.sample.flatten()[-4:]
@@ -102,7 +112,9 @@ class _Eager(Side):
             for path, module in self.model.named_modules():
                 if not isinstance(module, torch.jit.ScriptModule):
                     enter = functools.partial(self._enter, path)
-                    hooks.enter_context(module.register_forward_pre_hook(enter))
+                    hooks.enter_context(
+                        module.register_forward_pre_hook(enter, prepend=True)
+                    )
                     hooks.enter_context(module.register_forward_hook(self._leave))
             with Watch(self._run_operator):
                 result = self.model(*args, **kwargs)
@@ -174,25 +186,20 @@ class _Nodes(torch.fx.Interpreter):
     def run_node(self, node: torch.fx.Node) -> Any:
         given = tree_leaves(self.fetch_args_kwargs_from_env(node))
         inputs = [self.known[x] for x in filter(can_vary, given) if x in self.known]
-        stack = stack_in(node.meta.get("stack_trace") or "")
+        origin = _origin(node)
         try:
             result = super().run_node(node)
         except Exception as error:
-            vars(error).setdefault("model_stack", stack)
+            vars(error).setdefault("model_stack", origin["stack"])
             raise
-        modules = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
-        module = (modules or [""])[-1].removeprefix("L['self']").partition("@")[0]
-        name = str(node.target)
         if node.op == "get_attr":
-            name = f"the tensor {self.path}{name}"
-            module, stack = name.split()[-1].rpartition(".")[0], ()
-        is_view = getattr(node.target, "is_view", False)
+            path = f"{self.path}{node.target}"
+            origin = {"name": f"the tensor {path}", "module": path.rpartition(".")[0]}
+        origin |= {"inputs": inputs, "is_view": getattr(node.target, "is_view", False)}
+        is_passed_on = node.op != "call_function" or node.target is operator.getitem
         for tensor in filter(can_vary, tree_leaves(result)):
-            is_passed_on = node.op != "call_function" or "getitem" in name
             if not (is_passed_on and tensor in self.known):
-                origin = {"name": name, "module": module.lstrip("."), "stack": stack}
-                value = self.side.add(tensor, inputs=inputs, is_view=is_view, **origin)
-                self.known[tensor] = value
+                self.known[tensor] = self.side.add(tensor, **origin)
         return result
 
 
@@ -219,7 +226,85 @@ def locate(fault: Fault, subject: Subject, reference: Reference) -> list[str]:
     if "eager" not in ends or not program.values:
         return []
     returned = outputs[ends["position"] :][:1]
-    return list(_blame(ends["eager"], returned, eager, program, reference.model))
+    if not (blamed := _blame(ends["eager"], returned, eager, program)):
+        return []
+    culprit, text = blamed
+    text += " in a sample" * (culprit.sample.shape != culprit.shape)
+    return _notes(reference.model, culprit, text)
+
+
+def locate_in_package(
+    fault: Fault, program: Any, state: Snapshot, reference: Reference, folder: str
+) -> list[str]:
+    """Compiles the program again, to return what each operator gives."""
+    graph_module = copy.deepcopy(program.graph_module)
+    signature = copy.deepcopy(program.graph_signature)
+    output = graph_module.graph.output_node()
+    nodes = [
+        node
+        for node in graph_module.graph.nodes
+        if node.op == "call_function" and torch.is_tensor(node.meta.get("val"))
+    ]
+    output.args = ((*output.args[0], *nodes),)
+    graph_module.recompile()
+    signature.output_specs += [
+        OutputSpec(OutputKind.USER_OUTPUT, TensorArgument(node.name), None)
+        for node in nodes
+    ]
+    state.restore()
+    open_program = program._update(graph_module, signature)
+    call_signature = open_program.module_call_graph[0].signature
+    first = call_signature.out_spec.num_leaves
+    call_signature.out_spec = tree_structure([0] * (first + len(nodes)))
+    calls = []
+    for step in ("module", "aoti"):
+        state.restore()
+        run = prepare(step, open_program, state, folder).run(fault.trial, Run())
+        calls += run.calls[fault.place[0] :][:1]
+    for index, node in enumerate(nodes if len(calls) == 2 else [], first):
+        expected, actual = (call.outputs[f"output[{index}]"] for call in calls)
+        if found := gap(actual, expected, reference.precision):
+            return _notes(
+                reference.model, Value.of(actual, **_origin(node)), found.text
+            )
+    return [
+        "it does not differ if it returns each operator's result, so suspect a fusion"
+    ]
+
+
+def half_cast(subject: Module, model: torch.nn.Module) -> list[str]:
+    """Where a program first computes in half precision, if it does so on every call."""
+    for name, part in subject.module.named_modules():
+        # Export names the regions of autocast so, and branches and loops otherwise.
+        if isinstance(part, torch.fx.GraphModule) and re.fullmatch(
+            r"(submod_\d+\.?)*", name
+        ):
+            for node in part.graph.nodes:
+                dtype = getattr(node.meta.get("val"), "dtype", None)
+                if dtype in HALF and node.op == "call_function" and node.users:
+                    value = Value.of(torch.empty(0), **_origin(node))
+                    return _notes(
+                        model, value, f"gives {dtype}, which eager never uses"
+                    )
+    return []
+
+
+def _notes(model: torch.nn.Module, culprit: Value, text: str) -> list[str]:
+    modules = dict(model.named_modules(remove_duplicate=False))
+    kind = type(modules.get(culprit.module, model)).__name__
+    where = f"{culprit.module} ({kind})" if culprit.module else kind
+    return [
+        f"first differs in {where}: {culprit.name} {text}",
+        *stack_lines(culprit.stack),
+    ]
+
+
+def _origin(node: torch.fx.Node) -> dict[str, Any]:
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    # A path may have dynamo's prefix, and the number of the call.
+    module = re.sub(r"^L\['self'\]\.?|@\d+", "", paths[-1] if paths else "")
+    stack = stack_in(node.meta.get("stack_trace") or "")
+    return {"name": str(node.target), "module": module, "stack": stack}
 
 
 def failing_line(trial: Trial, subject: Subject) -> list[str]:
@@ -255,13 +340,8 @@ def _record(
     return side, outputs, observe(module, trial, by=call).error
 
 
-def _blame(
-    end: Value,
-    returned: list[Value],
-    eager: Side,
-    program: Side,
-    model: torch.nn.Module,
-) -> Iterator[str]:
+def _differing(end: Value, program: Side) -> set[Value]:
+    """The eager values that lead to `end`, back to those that the program has too."""
     differing, waiting = set(), [end]
     is_in_program = functools.cache(program.has)
     while waiting:
@@ -269,15 +349,17 @@ def _blame(
         if value.name and value not in differing and not is_in_program(value):
             differing.add(value)
             waiting += value.inputs
+    return differing
 
-    def error(actual: Value, expected: Value) -> Gap:
-        if actual.shape != expected.shape:
-            return Gap(f"has shape {[*actual.shape]}, eager gives {[*expected.shape]}")
-        return gap(actual.sample, expected.sample, eager.precision) or Gap("", 0)
 
+def _blame(
+    end: Value, returned: list[Value], eager: Side, program: Side
+) -> tuple[Value, str] | None:
+    """The operator at fault, on either side, and how its result differs."""
+    differing = _differing(end, program)
     # A view that only the eager model takes changes nothing yet.
     expected = min(differing, key=lambda v: (v.is_view, v.order), default=end)
-    twins = returned
+    twins, sources = returned, [end]
     if differing:
         twins = [
             value
@@ -286,40 +368,39 @@ def _blame(
             and value.stack[:1] in [(line,) for line in expected.stack]
         ]
         twins = [value for value in twins if not eager.has(value)] or twins
+        sources = list(expected.inputs)
+        for source in sources:
+            sources += source.inputs if source in differing else []
     alike = [value for value in twins if value.shape == expected.shape] or twins[:1]
-    actual = min(alike, key=lambda value: error(value, expected).norm, default=None)
-    if actual is None:
+    if not alike:
         # The program has no such operator, or does not tell where its own come from.
-        nearest = min(
-            (error(value, expected) for value in program.like(expected)),
-            key=lambda found: found.norm,
-            default=Gap("has another shape"),
+        gaps = (eager.gap(value, expected) for value in program.like(expected))
+        nearest = min(gaps, key=lambda g: g.norm, default=Gap("has another shape"))
+        text = f"is not matched by the program, whose nearest value {nearest.text}"
+        return (expected, text) if differing else None
+    actual = culprit = min(alike, key=lambda value: eager.gap(value, expected).norm)
+    found = eager.gap(actual, expected)
+    # The program may have done something more to what the eager operator reads.
+    while earlier := [
+        (value, eager.gap(value, source))
+        for value in culprit.inputs
+        # Decomposition adds views of values that are right, such as of a weight.
+        if not (
+            value.is_view
+            and value.stack == culprit.stack
+            and all(map(eager.has, value.inputs))
         )
-        if not differing:
-            return
-        culprit = expected
-        text = f"{expected.name} is not matched by the program, whose nearest value {nearest.text}"
-    else:
-        culprit, found = actual, error(actual, expected)
-        # The program may have done something more to what the eager operator reads.
-        sources = expected.inputs if differing else [end]
-        while earlier := [
-            (value, error(value, source))
-            for value in culprit.inputs
-            for source in sources
-            if value.shape == source.shape and not eager.has(value)
-            if not (value.is_view and value.stack == culprit.stack)
-        ]:
-            culprit, found = min(earlier, key=lambda pair: pair[1].norm)
-        text = f"{culprit.name} {found.text}"
-        if not culprit.stack or (culprit is actual and differing):
-            culprit.stack = expected.stack
-    sampled = " in a sample" * (culprit.sample.shape != culprit.shape)
-    modules = dict(model.named_modules(remove_duplicate=False))
-    kind = type(modules.get(culprit.module, model)).__name__
-    where = f"{culprit.module} ({kind})" if culprit.module else kind
-    yield f"first differs in {where}: {text}{sampled}"
-    yield from stack_lines(culprit.stack)
+        for source in sources
+        if value.shape == source.shape and not eager.has(value)
+    ]:
+        value, error = min(earlier, key=lambda pair: pair[1].norm)
+        # One that is far more off is a term of the result, and no earlier form of it.
+        if error.norm > 2 * found.norm and not (culprit is actual and differing):
+            break
+        culprit, found = value, error
+    if not culprit.stack or (culprit is actual and differing):
+        culprit.stack = expected.stack
+    return culprit, found.text
 
 
 def _version(tensor: torch.Tensor) -> int:

@@ -1,6 +1,8 @@
 """Decides which trials to run, and keeps those that the eager model accepts."""
 
 import itertools
+import operator
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -24,8 +26,11 @@ from torch_patches.checker.values import (
 
 
 _DRAWS = 3
-#: These extremes are always tried, and so many more if they steer the model otherwise.
+#: These extremes are always tried, and the next if the program has a threshold.
 _USUAL_EXTREMES = ("large", "small")
+_PAST_THRESHOLDS = ("huge", "tiny", "negative")
+_THRESHOLDS = re.compile(r"cond|aten\.([gl][te]|isinf|isfinite|clamp\w*)\..*")
+#: How many more are kept, of those that steer the eager model otherwise.
 _MAX_EXTREMES = 6
 
 
@@ -45,7 +50,7 @@ class Plan:
             self._add([Trial(f"inputs[{index}]", [call], given=True)])
 
     def add_generated(
-        self, sizes: DynamicSizes, max_size: int | None, max_inputs: int
+        self, sizes: DynamicSizes, max_size: int | None, max_inputs: int, program: Any
     ) -> None:
         values = (self._other_values(draw) for draw in range(_DRAWS))
         others = (
@@ -56,10 +61,29 @@ class Plan:
         for attempts in itertools.chain(*itertools.zip_longest(values, others)):
             if attempts and len(self.trials) < enough:
                 self._add(attempts)
-        if max_inputs:
-            self._add_extremes()
-            self._add_reordered()
-            self._add_decoding(sizes)
+        self._add_extremes(program is not None and _has_thresholds(program))
+        self._add_reordered()
+        self._add_decoding(sizes)
+
+    def add_stale_tokens(self, weights: dict[str, torch.Tensor]) -> None:
+        """Drawn tokens would hardly meet the few rows in which a table differs."""
+        rows = []
+        for path, module in self._reference.model.named_modules():
+            table = weights.get(f"{path}.weight".lstrip("."))
+            if isinstance(module, torch.nn.Embedding) and table is not None:
+                if table.shape == module.weight.shape:
+                    rows += (table != module.weight).any(1).nonzero()[-1:, 0].tolist()
+        tokens = [
+            (leaf, ids)
+            for leaf, ids in enumerate(self._example.leaves)
+            if can_vary(ids) and ids.dtype in (torch.int32, torch.int64)
+            if "mask" not in self._names[leaf]
+        ]
+        for row, (leaf, ids) in itertools.product(rows[:4], tokens):
+            call = _changed(self._example, {leaf: ids * 0 + row})
+            self._add(
+                [Trial(f"{self._names[leaf]} of all {row}", [call], doubtful=True)]
+            )
 
     def add_reweighted(self) -> None:
         if next(self._reference.model.parameters(), None) is not None:
@@ -96,7 +120,10 @@ class Plan:
         alike = [t.calls[0] for t in others if _shapes(t.calls[0]) == shapes]
         calls = [self._example] * 2 + [*alike, self._example, self._example][:2]
         self._add(Trial(f"{count} in a row", calls[:count]) for count in (4, 3, 2))
-        for trial in [t for t in others if _shapes(t.calls[0]) != shapes][:1]:
+        # The trial in which the most sizes differ, since any of them may be cached.
+        resized = [t for t in others if _shapes(t.calls[0]) != shapes]
+        resized.sort(key=lambda t: sum(map(operator.eq, _shapes(t.calls[0]), shapes)))
+        for trial in resized[:1]:
             calls = [self._example, *trial.calls]
             self._add(
                 [Trial(f"{trial.label} after the example", calls, ends=trial.label)]
@@ -132,7 +159,7 @@ class Plan:
             for attempt, call in enumerate(self._variants(sizes.call(choice), draw)):
                 yield Trial(label, [call], optional=optional, doubtful=attempt > 0)
 
-    def _add_extremes(self) -> None:
+    def _add_extremes(self, has_thresholds: bool) -> None:
         """Look for the other side of each branch on data."""
         by_leaf = {
             leaf: extremes(self._names[leaf], value)
@@ -148,7 +175,7 @@ class Plan:
 
         # Half precision would overflow.
         if self._reference.precision not in HALF:
-            for word in _USUAL_EXTREMES:
+            for word in _USUAL_EXTREMES + _PAST_THRESHOLDS * has_thresholds:
                 self._add(trial(word, by_leaf))
         attempts = [trial(word, by_leaf) for word in words]
         floats = [leaf for leaf, values in by_leaf.items() if "large" in values]
@@ -240,6 +267,17 @@ class Plan:
             self.trials.append((trial, run))
 
 
+def _has_thresholds(program: torch.export.ExportedProgram) -> bool:
+    """Comparisons of integers are about sizes and positions."""
+    for node in program.graph.nodes:
+        if _THRESHOLDS.fullmatch(str(node.target)) and node.all_input_nodes:
+            value = node.all_input_nodes[0].meta.get("val")
+            is_float = torch.is_tensor(value) and value.is_floating_point()
+            if is_float or str(node.target) == "cond":
+                return True
+    return False
+
+
 def _changed(call: Call, change: dict[int, Any]) -> Call:
     return Call([change.get(i, leaf) for i, leaf in enumerate(call.leaves)], call.spec)
 
@@ -257,7 +295,7 @@ def _has_nan(value: Any) -> bool:
 
 
 def _shapes(call: Call) -> list[Any]:
-    return [getattr(leaf, "shape", leaf) for leaf in call.leaves]
+    return [n for leaf in call.leaves for n in getattr(leaf, "shape", [leaf])]
 
 
 def _zero_if_index(tensor: torch.Tensor) -> torch.Tensor:
