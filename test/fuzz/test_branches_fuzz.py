@@ -38,7 +38,7 @@ STATEMENTS = [
     "kept = torch.cat([kept, x[x[:, 2] > 1]])",
     "kept = y[mask] + x[mask]",
     "kept = kept[:2] * 2",
-    "kept = x * 1",
+    "kept = x[0].repeat(2, 1)",
     "kept.add_(1)",
     "n = len(kept)",
     "n = (x > 0).sum().item()",

@@ -55,3 +55,12 @@ def export_cond_with_two_lengths():
 @program("export", "trace_both_branches", "len_keeps_size_dynamic")
 def export_branch_on_a_static_length():
     return run_exported(Model(lambda self, x: x * 2 if len(x) > 2 else x))
+
+
+@program("steps", "save_omits_unused_symbols", "fixed_size_names_its_line")
+def save_a_selection_of_fixed_length():
+    def forward(self, x):
+        return x[x > 0].sum() + sum(x[row] for row in range(x.shape[0]))
+
+    shapes = ({0: Dim.AUTO},)
+    return run_exported(Model(forward), saved_and_loaded, dynamic_shapes=shapes)

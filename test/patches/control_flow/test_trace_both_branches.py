@@ -178,11 +178,60 @@ class TestTraceBothBranches(TestCase):
 
         for f, offset in ((counted, 1), (until, 2)):
             line = f"{f.__code__.co_filename}:{f.__code__.co_firstlineno + offset}"
-            with self.assertWarnsRegex(UserWarning, f"could not trace .* at {line}"):
+            with self.assertWarnsRegex(UserWarning, f"could not trace .* line {line}"):
                 program = export_sides(f).module()
             self.assertEqual(program(-ROWS), f(-ROWS))
             with self.assertRaisesRegex(RuntimeError, "Export could not trace"):
                 program(ROWS)
+
+    def test_for_over_data_that_writes_in_place(self):
+        def best_of_each_class(x):
+            kept = x[x[:, 0] > 0]
+            classes = (kept[:, 1] > 0).long()
+            chosen = torch.zeros_like(classes, dtype=torch.bool)
+            for label in classes.unique():
+                members = torch.where(classes == label)[0]
+                chosen[members[kept[members, 0].argsort()[:1]]] = True
+            return kept[chosen]
+
+        ep = export_sides(best_of_each_class, dynamic_shapes=BATCH)
+        for program in (save_and_load(ep), ep.run_decompositions()):
+            self.assert_follows(program.module(), best_of_each_class)
+
+    def test_for_whose_steps_are_not_alike_is_refused(self):
+        ticks = itertools.count()
+
+        def loop(step, wrap=None):
+            def f(x):
+                total, state = torch.zeros(2), {}
+                for row in wrap(x[x[:, 0] > 0]) if wrap else x[x[:, 0] > 0]:
+                    if step(total, state, row) is True:
+                        break
+                return total + len(state)
+
+            return f
+
+        def last_row(x):
+            for row in x[x[:, 0] > 0]:
+                last = row * 2
+            return last
+
+        add = lambda total, state, row: total.add_(row)
+        self.assert_follows(export_sides(loop(add)).module(), loop(add), INPUTS[4:])
+        for f, cause in (
+            (
+                loop(lambda t, state, row: state.update(a=1)),
+                "changes a Python variable",
+            ),
+            (loop(lambda total, s, row: total.add_(next(ticks))), "steps differ"),
+            (loop(lambda t, s, row: True), "left before its end"),
+            (loop(lambda t, s, row: row.neg_()), "tensor that it loops over"),
+            (last_row, "used after it"),
+            (loop(add, lambda t: itertools.islice(t, 1)), "Python loop over data"),
+            (loop(lambda t, s, row: bool(row[1] > 0)), "data-dependent expression"),
+        ):
+            with self.assertRaisesRegex(RuntimeError, cause):
+                export_sides(f)
 
     def test_sides_that_do_not_match_are_refused(self):
         for other, cause in (

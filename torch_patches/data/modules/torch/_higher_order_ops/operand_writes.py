@@ -32,9 +32,7 @@ def _may_write(node: Node) -> bool:
         return not all(map(_is_new_memory, written_nodes(node)))
     if isinstance(node.target, HigherOrderOperator):
         # The nodes of its subgraphs are read too.
-        return node.target.name() != "cond" and not node.target.name().startswith(
-            "wrap"
-        )
+        return not node.target.name().startswith(("cond", "while_loop", "wrap"))
     is_number = isinstance(node.meta.get("val"), (int, float, *py_sym_types))
     is_call = node.op.startswith("call") and node.target is not operator.getitem
     return is_call and not is_number

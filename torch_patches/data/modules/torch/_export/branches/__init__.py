@@ -1,6 +1,6 @@
 """Exports Python branches on data: traces each path, and joins the paths with cond.
 
-``conditions`` answers the branches of one run of forward, and ``path`` keeps what that
-run recorded. ``explore`` runs forward until it has every path. ``join`` replays them as
-one function, which is exported like any other; ``side`` holds the values of one side.
+``explore`` has ``run`` trace forward until it has every path. During a run,
+``conditions`` and ``loops`` answer what forward asks of its data, and ``path`` keeps the
+result. ``join`` replays the paths as one function, which ``program`` exports.
 """

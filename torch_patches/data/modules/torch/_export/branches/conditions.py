@@ -9,10 +9,12 @@ from typing import Any, NamedTuple, TYPE_CHECKING
 import sympy
 
 import torch
+from torch._export.branches.loops import is_for_statement, rows
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import (
     _find_user_code_frame,
     GuardOnDataDependentSymNode,
+    has_free_unbacked_symbols,
     ShapeEnv,
 )
 from torch.overrides import TorchFunctionMode
@@ -55,16 +57,21 @@ class Route:
     """The answers of one path: those ``given``, and then its own."""
 
     def __init__(
-        self, given: list[Decision], limit: int, at_first_branch: Callable[[], None]
+        self,
+        model: Any,
+        given: list[Decision],
+        limit: int,
+        at_first_branch: Callable[[], None],
     ) -> None:
-        self.decisions, self.limit = list(given), limit
+        self.model, self.decisions, self.limit = model, list(given), limit
         self.at_first_branch = at_first_branch
         # Once it is, further traces only follow it.
         self.is_settled = False
         self.start_trace(None)
 
     def start_trace(self, tracer: Any) -> None:
-        self.tracer = tracer
+        self.tracer, self.has_marks = tracer, False
+        self.open_loop: str | None = None
         # For each branch: what the trace had asserted before, and what it then learnt.
         self.asserted: list[list[sympy.Basic]] = []
         self.facts: list[list[sympy.Basic]] = []
@@ -73,6 +80,12 @@ class Route:
     def start_call(self) -> None:
         self._visits = Counter[str]()
         self._known: dict[sympy.Basic, bool] = {}
+
+    def mark(self, target: Callable[..., None], *args: Any) -> None:
+        if not self.is_settled:
+            args = tuple(map(self.tracer.unwrap_proxy, args))
+            self.tracer.create_proxy("call_function", target, args, {})
+            self.has_marks = True
 
     def _choose(self, place: str) -> bool | None:
         answers = [d.answer for d in self.decisions if d.place == place]
@@ -96,11 +109,9 @@ class Route:
         if (answer := self._choose(place)) is None:
             return None
         self._known[node.expr] = answer
-        if not self.is_settled:
-            if not self.facts:
-                self.at_first_branch()
-            proxy = self.tracer.unwrap_proxy(condition)
-            self.tracer.create_proxy("call_function", branch, (proxy,), {})
+        if not (self.is_settled or self.facts):
+            self.at_first_branch()
+        self.mark(branch, condition)
         before = _assertions(node.shape_env)
         # NaN makes a comparison and its opposite both false, so floats teach nothing.
         if all(symbol.is_integer for symbol in node.expr.free_symbols):
@@ -118,9 +129,10 @@ current_route: ContextVar[Route | None] = ContextVar("current_route", default=No
 
 
 def _route_of_model_code() -> Route | None:
-    """None inside an operator, a subgraph or Dynamo, where no branch can be marked."""
+    """None inside an operator, a subgraph or a loop, where no branch can be marked."""
     route, mode = current_route.get(), get_proxy_mode()
-    return route if route and mode and mode.tracer is route.tracer else None
+    is_open = route and mode and mode.tracer is route.tracer and not route.open_loop
+    return route if is_open else None
 
 
 def answer_or_raise(node: Any, error: GuardOnDataDependentSymNode) -> bool:
@@ -144,7 +156,16 @@ def _allclose(*args: Any, **kwargs: Any) -> bool:
     return _truth(torch.isclose(*args, **kwargs).all())
 
 
+def _unbind(t: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """This is all that a mode sees of a loop over a tensor."""
+    if args == (0,) and has_free_unbacked_symbols(t.shape[:1]):
+        if (frame := _find_user_code_frame()) and is_for_statement(frame):
+            return rows(t, frame, current_route.get())
+    return t.unbind(*args, **kwargs)
+
+
 _QUESTIONS: dict[Any, Any] = {
+    torch.Tensor.unbind: _unbind,
     torch.Tensor.__bool__: _truth,
     torch.Tensor.is_nonzero: _truth,
     torch.is_nonzero: _truth,

@@ -7,9 +7,11 @@ from typing import Any, TYPE_CHECKING
 
 import torch
 import torch.fx.traceback as fx_traceback
-from torch._export.branches.path import owner, Path, unbacked
-from torch._export.branches.side import box, Needs, Side
+from torch._export.branches.needs import needs_of_loop, needs_of_paths
+from torch._export.branches.side import box, Operands, Side
+from torch._export.branches.values import owner, unbacked
 from torch._higher_order_ops.cond import cond_op
+from torch._higher_order_ops.while_loop import while_loop_op
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import Node
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from torch._export.branches.conditions import Decision
+    from torch._export.branches.path import Path
 
 
 __all__ = ["Join"]
@@ -44,6 +47,10 @@ class _Regions:
         else:
             return False
         return True
+
+    def open(self, calls: list[tuple[Any, tuple[Any, ...]]]) -> None:
+        for call in calls:
+            self.replay(*call)
 
     def close(self) -> list[tuple[Any, tuple[Any, ...]]]:
         """Returns the calls that open them again."""
@@ -81,14 +88,15 @@ class Join:
         self.paths, self.failures = paths, failures
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
-        first, side = self.paths[0], Side({}, [])
+        first, side = self.paths[0], Side({}, [], is_outermost=True)
         for node, value in zip(first.graph.find_nodes(op="placeholder"), inputs):
             side.bind(node, value)
         written = (node for path in self.paths for node in path.written_from(1))
         state = [*dict.fromkeys(n.name for n in written if n.op == "placeholder")]
         targets, slots = dict(side.values), range(len(first.outputs))
         self.regions = _Regions()
-        with fx_traceback.preserve_node_meta(), _at_branch(first.segments[0].end):
+        mark = first.segments[0].end or next(iter(first.loops))
+        with fx_traceback.preserve_node_meta(), _at_branch(mark):
             results = self._run(self.paths, 0, side, [*slots, *state])
             outputs = [self._output(slot, results[slot]) for slot in slots]
             for name in state:
@@ -114,16 +122,7 @@ class Join:
         path = paths[0]
         segment = path.segments[depth]
         side.check(segment.facts)
-        waiting = side.check(segment.assertions)
-        for node in segment.nodes:
-            if node.op != "call_function":
-                continue
-            with fx_traceback.set_current_meta(node):
-                if not self.regions.replay(node.target, node.args):
-                    count = len(side.values)
-                    side.replay(path, node)
-                    if len(side.values) > count + 1:  # It brought a new symbol.
-                        waiting = side.check(waiting)
+        self._replay(path, segment.nodes, side, segment.assertions)
         if segment.end is None:
             return {slot: self._result(path, side, slot) for slot in wanted}
         condition = side.get(path, segment.end.args[0])
@@ -134,6 +133,63 @@ class Join:
                 return self._cond(condition, true, false, depth + 1, side, wanted)
             side = self._rule_out_other_side(condition, paths, depth + 1, side, wanted)
             return self._run(paths, depth + 1, side, wanted)
+
+    def _replay(
+        self, path: Path, nodes: list[Node], side: Side, assertions: Any
+    ) -> None:
+        waiting, done = side.check(assertions), set()
+        for node in nodes:
+            if node in path.loops:
+                with _at_branch(node):
+                    self._loop(path, node, side, waiting)
+                done.update(path.loops[node].nodes)
+            elif node.op == "call_function" and node not in done:
+                with fx_traceback.set_current_meta(node):
+                    if not self.regions.replay(node.target, node.args):
+                        count = len(side.values)
+                        side.replay(path, node)
+                        if len(side.values) > count + 1:  # It brought a new symbol.
+                            waiting = side.check(waiting)
+
+    def _loop(self, path: Path, mark: Node, outer: Side, assertions: Any) -> None:
+        loop = path.loops[mark]
+        index, *nodes = loop.nodes
+        needs = needs_of_loop(outer.values, loop, assertions)
+        written = [outer.values[name] for name in needs.written]
+        values = dict(outer.values)
+        if not any(t.is_floating_point() or t.is_complex() for t in written):
+            # No gradient can pass, and with one the loop would keep each step's results.
+            tensors = [n for n in needs.nodes if torch.is_tensor(values[n])]
+            values |= {
+                n: values[n].detach() for n in tensors if values[n].requires_grad
+            }
+        names = [name for name in needs.names if name not in needs.written]
+        operands = Operands(values, names)
+        count = box(outer.get(path, mark.args[0]))
+        dense = torch.contiguous_format
+        carried = (box(0), *(t.clone(memory_format=dense) for t in written))
+        regions = self.regions.close()
+
+        @_at_branch(mark)
+        def goes_on(step: torch.Tensor, *arguments: Any) -> torch.Tensor:
+            return step < arguments[-1]
+
+        @_at_branch(mark)
+        def body(step: torch.Tensor, *arguments: Any) -> tuple[torch.Tensor, ...]:
+            copies = [t.clone() for t in arguments[: len(written)]]
+            side = Side(operands.inside(arguments[len(written) :], names), [], False)
+            side.unbox(values)
+            side.values.update(zip(needs.written, copies))
+            side.values[index.name] = step.reshape(1).to(index.meta["val"].device)
+            self.regions.open(regions)
+            self._replay(path, nodes, side, assertions)
+            self.regions.close()
+            return step + 1, *copies
+
+        _, *results = while_loop_op(goes_on, body, carried, (*operands.values, count))
+        self.regions.open(regions)
+        for tensor, result in zip(written, results):
+            tensor.copy_(result)
 
     def _result(self, path: Path, side: Side, slot: _Slot) -> Any:
         if isinstance(slot, str):
@@ -149,20 +205,15 @@ class Join:
         holds = box(condition if taken.answer else torch.sym_not(condition))
         torch.ops.aten._assert_async.msg(holds, "; or ".join(dict.fromkeys(messages)))
         # An assertion on an old symbol would move up to it, and fail before that one.
-        needs = Needs(paths, depth, side, wanted)
+        needs = needs_of_paths(side.values, paths, depth, wanted)
         facts = paths[0].segments[depth].facts
         learnt = unbacked(symbol for fact in facts for symbol in fact.free_symbols)
         if learnt.isdisjoint(needs.symbols):
             for symbol in learnt:
                 side.values.pop(symbol, None)
             return side
-        names = [
-            *needs.nodes,
-            *needs.symbols,
-            *filter(side.values.__contains__, wanted),
-        ]
-        inner = Side({name: side.values[name] for name in names}, side.facts)
-        inner.is_outermost = side.is_outermost
+        names = [*needs.names, *filter(side.values.__contains__, wanted)]
+        inner = Side({n: side.values[n] for n in names}, side.facts, side.is_outermost)
         inner.renew(needs, side)
         return inner
 
@@ -191,35 +242,20 @@ class Join:
         results = {
             s: self._result(paths[0], outer, s) for s in wanted if s not in passed
         }
-        needs = Needs(paths, depth, outer, passed)
+        needs = needs_of_paths(outer.values, paths, depth, passed)
+        operands = Operands(outer.values, needs.names)
         regions = self.regions.close()
-        given = {name: outer.values[name] for name in [*needs.symbols, *needs.nodes]}
-        operands: dict[Any, Any] = {}
-        keys: dict[Any, Any] = {}
-        for name, value in given.items():
-            if isinstance(value, (torch.SymFloat, torch.SymBool, torch.SymInt)):
-                keys[name] = value.node.expr
-            elif isinstance(value, torch.Tensor):
-                keys[name] = id(value)
-            if name in keys and keys[name] not in operands:
-                is_operand = isinstance(value, (torch.Tensor, torch.SymInt))
-                operands[keys[name]] = value if is_operand else box(value)
 
         def subgraph(own: list[Path]) -> Any:
             @_at_branch(own[0].segments[depth - 1].end)
             def run(*arguments: Any) -> tuple[torch.Tensor, ...]:
-                inputs = dict(zip(operands, arguments))
-                own_needs = Needs(own, depth, outer, passed, written)
-                names = [*own_needs.symbols, *own_needs.nodes]
-                names += [slot for slot in passed if isinstance(slot, str)]
-                values = {n: inputs[keys[n]] if n in keys else given[n] for n in names}
-                side = Side(values, outer.facts)
-                side.is_outermost = False
+                own_needs = needs_of_paths(outer.values, own, depth, passed, written)
+                names = [*own_needs.names, *(s for s in passed if isinstance(s, str))]
+                side = Side(operands.inside(arguments, names), outer.facts, False)
                 for name in own_needs.written:
-                    values[name] = values[name].clone()
+                    side.values[name] = side.values[name].clone()
                 side.renew(own_needs, outer)
-                for call in regions:
-                    self.regions.replay(*call)
+                self.regions.open(regions)
                 values = self._run(own, depth, side, passed)
                 self.regions.close()
                 # The sides must agree on the layout, and return no input.
@@ -231,5 +267,5 @@ class Join:
         if not isinstance(condition, torch.SymBool):  # This trace knows more.
             condition = box(condition)
         sides = subgraph(true), subgraph(false)
-        values = cond_op(condition, *sides, tuple(operands.values()))
+        values = cond_op(condition, *sides, operands.values)
         return results | dict(zip(passed, values))

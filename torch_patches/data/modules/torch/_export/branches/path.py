@@ -6,61 +6,23 @@ names. So a name stands for one value in all of them.
 
 from __future__ import annotations
 
-import operator
 from dataclasses import dataclass, field
 from typing import Any, TYPE_CHECKING
 
 import torch
 from torch._export.branches.conditions import branch, Route
-from torch._export.state_assignments import storages
+from torch._export.branches.loops import fold_loops, loop_step
+from torch._export.branches.values import owner
 from torch._subclasses._tensor_writes import written_nodes
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.fx.graph_module import _get_attr
-from torch.types import py_sym_types
 
 
 if TYPE_CHECKING:
     import sympy
 
 
-__all__ = ["aliased", "owner", "Path", "Segment", "sizes", "symbols", "unbacked"]
-
-
-def sizes(value: Any) -> list[Any]:
-    """The numbers that can be symbolic: a tensor's sizes, or the value itself."""
-    if not isinstance(value, torch.Tensor):
-        return [value]
-    with torch._C.DisableTorchFunction():  # The model did not read the rank.
-        return list(value.shape)
-
-
-def symbols(node: Node) -> dict[sympy.Symbol, None]:
-    """In its sizes as they were made, before a later branch told more of them."""
-    numbers = (n for n in sizes(node.meta.get("val")) if isinstance(n, py_sym_types))
-    found = (s for n in numbers for s in sorted(n.node._expr.free_symbols, key=str))
-    return dict.fromkeys(found)
-
-
-def unbacked(among: Any) -> set[sympy.Symbol]:
-    return {s for s in among if not isinstance(s, str) and free_unbacked_symbols(s)}
-
-
-def aliased(node: Node) -> Node | None:
-    """The input whose memory the result of ``node`` is."""
-    if node.target is operator.getitem and "kind" in node.args[0].kwargs:
-        return node.args[0].args[node.args[1]]  # at a preserved module's boundary
-    memory = storages(node)
-    return next((n for n in node.all_input_nodes if storages(n) & memory), None)
-
-
-def owner(node: Node) -> Node:
-    """The first tensor in the memory of ``node``."""
-    first = node
-    while (parent := aliased(node)) is not None:
-        node = parent
-        first = node if isinstance(node.meta["val"], torch.Tensor) else first
-    return first
+__all__ = ["Path", "Segment"]
 
 
 @dataclass
@@ -79,20 +41,22 @@ class Path:
         """Takes the marks of the branches out of ``gm``."""
         self.decisions = list(route.decisions)
         self.graph = Graph()
-        self.outputs = list(self.graph.graph_copy(gm.graph, {}))
+        self.graph.output(self.graph.graph_copy(gm.graph, {}))
         self.artifact: Any = None
         reads = gm.graph.find_nodes(op="get_attr")
         self.attributes = {n.target: _get_attr(gm, n.target) for n in reads}
-        for mark in gm.graph.find_nodes(op="call_function", target=branch):
+        for mark in [n for n in gm.graph.nodes if n.target in (branch, loop_step)]:
             gm.graph.erase_node(mark)
         gm.recompile()
+        self.loops = fold_loops(self.graph, self.attributes)
+        self.outputs = list(self.graph.output_node().args[0])
 
         self.segments = [Segment(), *(Segment(facts=facts) for facts in route.facts)]
         self.depth: dict[Node, int] = {}
         # Whether no_grad kept a node's result from requiring grad.
         self.is_detached: dict[Node, bool] = {}
         depth, grad_is_off = 0, False
-        for node in self.graph.nodes:
+        for node in list(self.graph.nodes)[:-1]:
             if node.target is branch:
                 self.segments[depth].end = node
                 depth += 1

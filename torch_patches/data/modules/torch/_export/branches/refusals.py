@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch._export.branches.path import aliased, owner, Path
+from torch._export.branches.path import Path
+from torch._export.branches.values import aliased, owner
 from torch._export.state_assignments import storages
 from torch._subclasses._tensor_writes import written_nodes
 from torch.fx import Node
@@ -48,11 +49,10 @@ def _compare(a: Path, b: Path) -> None:
             raise refusal(place, f"{cause}. Give both one type, dtype and rank")
 
 
-def _check_writes(path: Path, depth: int) -> None:
+def _check_writes(path: Path, written: list[Node], place: str) -> None:
     """A side writes to a copy, and makes the views of it again."""
-    place = path.decisions[depth - 1].place
     inputs = path.graph.find_nodes(op="placeholder")
-    for node in path.written_from(depth):
+    for node in written:
         sharing = [n for n in inputs if storages(n) & storages(node) and n.users]
         if node.op == "get_attr":
             cause = "a side writes to a tensor that is no buffer. Register it as one"
@@ -69,7 +69,7 @@ def _check_writes(path: Path, depth: int) -> None:
             if written_nodes(n) and not written_nodes(n, values_only=True)
             if n.target is not torch.ops.aten.detach_.default
         ]
-        has_views = any(path.depth[n] < depth and not written_nodes(n) for n in same)
+        has_views = not all(map(written_nodes, same))
         if reshaped and (has_views or node.op == "placeholder"):
             cause = f"{reshaped[0].target} changes a tensor that it also writes to"
             raise refusal(place, f"{cause}. Use the operator that returns a new tensor")
@@ -80,13 +80,17 @@ def check_paths(paths: list[Path]) -> None:
     for a, b in zip(paths, paths[1:]):
         _compare(a, b)
     for path in paths:
-        for depth in range(1, len(path.segments)):
-            _check_writes(path, depth)
-        for node in path.nodes_from(1):
+        for depth, decision in enumerate(path.decisions, start=1):
+            _check_writes(path, path.written_from(depth), decision.place)
+        for loop in path.loops.values():
+            _check_writes(path, loop.written, loop.place)
+        inside = [(n, loop.place) for loop in path.loops.values() for n in loop.nodes]
+        inside += [(node, path.decisions[0].place) for node in path.nodes_from(1)]
+        for node, place in inside:
             if node.kwargs.get("kind") == "module_call_outputs":
                 name = node.kwargs["path"].removeprefix("_export_root.")
                 raise refusal(
-                    path.decisions[0].place,
-                    f"all that follows it is in a subgraph, where the signature of {name} "
+                    place,
+                    f"a call ends inside its subgraph, where the signature of {name} "
                     "cannot be preserved. Leave it out of preserve_module_call_signature",
                 )

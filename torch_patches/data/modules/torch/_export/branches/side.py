@@ -13,11 +13,8 @@ from typing import Any, TYPE_CHECKING
 import torch
 import torch.fx.traceback as fx_traceback
 import torch.utils._pytree as pytree
-from torch._export.branches.path import aliased, owner, Path, sizes, symbols, unbacked
-from torch._export.state_assignments import layout
-from torch._subclasses._tensor_writes import written_nodes
+from torch._export.branches.values import aliased, is_itself, sizes, symbols, unbacked
 from torch.export._squeezed_sizes import _RANK_WAS_READ
-from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import (
     _has_uninterpretable_sympy_function,
     free_unbacked_symbols,
@@ -34,8 +31,12 @@ if TYPE_CHECKING:
 
     import sympy
 
+    from torch._export.branches.needs import Needs
+    from torch._export.branches.path import Path
+    from torch.fx import Node
 
-__all__ = ["box", "Needs", "Side"]
+
+__all__ = ["box", "Operands", "Side"]
 
 aten = torch.ops.aten
 
@@ -66,75 +67,43 @@ def _has_unbacked(value: Any) -> bool:
     return isinstance(value, py_sym_types) and bool(free_unbacked_symbols(value))
 
 
-def _is_computed(node: Node) -> bool:
-    """Whether it is a number that can be worked out again from other numbers."""
-    is_number = isinstance(node.meta.get("val"), py_sym_types)
-    return is_number and not isinstance(node.target, torch._ops.OpOverload)
+class Operands:
+    """Values as the operands of a subgraph, which must be distinct tensors and ints."""
 
+    def __init__(self, values: dict[Any, Any], names: list[Any]) -> None:
+        self.given = {name: values[name] for name in names}
+        self.keys: dict[Any, Any] = {}
+        self.by_key: dict[Any, Any] = {}
+        for name, value in self.given.items():
+            if isinstance(value, (torch.Tensor, *py_sym_types)):
+                is_tensor = isinstance(value, torch.Tensor)
+                key = self.keys[name] = id(value) if is_tensor else value.node.expr
+                if key not in self.by_key:
+                    is_int = isinstance(value, torch.SymInt)
+                    self.by_key[key] = value if is_int else box(value)
+        self.values = tuple(self.by_key.values())
 
-class Needs:
-    """What ``paths`` take, from segment ``depth`` on, from the segments before it."""
-
-    def __init__(
-        self, paths: list[Path], depth: int, have: Side, wanted: Any, copied: Any = ()
-    ) -> None:
-        """``copied`` names memory that the other side of the branch writes to."""
-        self.written = {n.name: n for path in paths for n in path.written_from(depth)}
-        copied = {*copied, *self.written}
-        self.nodes: dict[str, Node] = {}
-        found: dict[sympy.Symbol, None] = {}
-
-        def need(node: Node) -> None:
-            if node.name in self.nodes or node.op == "get_attr":
-                return
-            # A view must be made again, from the side's own copy of its memory.
-            is_view = (first := owner(node)) is not node and first.name in copied
-            is_number = node.op != "placeholder" and _is_computed(node)
-            if is_view and _is_itself(node):
-                need(aliased(node))
-            elif is_view or is_number or node.name not in have.values:
-                for source in node.all_input_nodes:
-                    need(source)
-            else:
-                self.nodes[node.name] = node
-                found.update(symbols(node))
-
-        for node in self.written.values():
-            need(node)
-        for path in paths:
-            segments = path.segments[depth:]
-            users = [*path.nodes_from(depth), *(s.end for s in segments if s.end)]
-            sources = [n for user in users for n in user.all_input_nodes]
-            sources += [path.outputs[slot] for slot in wanted if isinstance(slot, int)]
-            for node in sources:
-                if isinstance(node, Node) and path.depth[node] < depth:
-                    if node.target is not torch.amp.autocast_mode._enter_autocast:
-                        need(node)
-            for assertion in (e for segment in segments for e in segment.assertions):
-                found.update(dict.fromkeys(sorted(assertion.free_symbols, key=str)))
-        self.symbols = [symbol for symbol in found if symbol in have.values]
-
-
-def _is_itself(node: Node) -> bool:
-    """Whether the result is an input, so that the call need not be repeated."""
-    parent = aliased(node)
-    is_getitem = not isinstance(node.target, torch._ops.OpOverload)
-    same = str(layout(parent.meta["val"])) == str(layout(node.meta["val"]))
-    return parent in written_nodes(node) or (is_getitem and same)
+    def inside(self, arguments: Any, names: list[Any]) -> dict[Any, Any]:
+        inputs = dict(zip(self.by_key, arguments))
+        return {
+            n: inputs[self.keys[n]] if n in self.keys else self.given[n] for n in names
+        }
 
 
 class Side:
-    def __init__(self, values: dict[Any, Any], facts: list[sympy.Basic]) -> None:
+    def __init__(
+        self, values: dict[Any, Any], facts: list[sympy.Basic], is_outermost: bool
+    ) -> None:
         # By the name of a node, or by a symbol, of the paths.
         self.values, self.facts = values, list(facts)
-        self.is_outermost = True
+        self.is_outermost = is_outermost
 
     def get(self, path: Path, argument: Any) -> Any:
         def value(node: Node) -> Any:
             if node.op == "get_attr":
                 return path.attributes[node.target]
             if node.name not in self.values:
-                if aliased(node) is not None and _is_itself(node):
+                if aliased(node) is not None and is_itself(node):
                     return value(aliased(node))
                 self.replay(path, node)
             return self.values[node.name]
@@ -189,6 +158,11 @@ class Side:
                 if expr not in self.facts:
                     self.facts.append(expr)
         return waiting
+
+    def unbox(self, outer: dict[Any, Any]) -> None:
+        for name, value in self.values.items():
+            if isinstance(outer[name], (torch.SymFloat, torch.SymBool)):
+                self.values[name] = _renewed(value)
 
     def renew(self, needs: Needs, outer: Side) -> None:
         """Gives new symbols to what has the data-dependent ones of ``outer``."""
