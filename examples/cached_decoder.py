@@ -18,10 +18,10 @@ import torch
 from torch.export import Dim
 
 
-PROMPT = torch.tensor([[3, 14, 15, 9, 26]])
+PROMPT = torch.tensor([[464, 3139, 286, 4881, 318]])
 NEW_TOKENS = 20
 TINY = LlamaConfig(
-    vocab_size=64,
+    vocab_size=5000,
     hidden_size=32,
     intermediate_size=32,
     num_hidden_layers=2,
