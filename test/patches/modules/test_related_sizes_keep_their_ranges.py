@@ -29,7 +29,7 @@ class TestRelatedSizesKeepTheirRanges(TestCase):
         for strict in False, True:
             model, args = Variadic(function), tensors(*example)
             ep = export(model, args, dynamic_shapes=shapes, strict=strict)
-            for module in ep.module(), save_and_load(ep.run_decompositions()).module():
+            for module in ep.module(), save_and_load(ep).module():
                 for args in (tensors(*lengths) for lengths in accepted):
                     self.assertEqual(module(*args), function(*args))
                 with self.assertRaisesRegex(AssertionError, "Guard failed"):

@@ -214,21 +214,6 @@ class TestExportKeepsStateAssignments(TestCase):
             with self.assertRaisesRegex(RuntimeError, "keys: .* plain attribute"):
                 export(CrossAttention(keep), args)
 
-    def test_writes_to_a_buffer_that_an_object_holds(self):
-        def step(m, x):
-            m.last = x
-            return m.cache.keys.mul_(2).to(x.device).add_(x) * 2
-
-        def make():
-            model = holding(step)
-            model.cache = SimpleNamespace(keys=model.a)
-            return model
-
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", "The exported program does not keep")
-            module = self.export(make()).module()
-        self.assertEqual(three_calls(module), three_calls(make()))
-
     def test_read_of_only_the_dtype_or_shape(self):
         def reads_dtype(m, x):
             result, m.a = x.to(m.a.dtype), x.double()

@@ -1,6 +1,8 @@
 # Owner(s): ["oncall: export"]
+import warnings
+from types import SimpleNamespace
 
-from helpers import save_and_load
+from helpers import save_and_load, Stateful, three_calls
 
 import torch
 from torch.export import export
@@ -29,6 +31,21 @@ class TestStateInContainersStaysState(TestCase):
         module.load_state_dict(eager.state_dict())
         for x in torch.randn(3, 2):
             self.assertEqual(module(x), eager(x))
+
+    def test_writes_beside_an_assignment_to_an_attribute(self):
+        def step(m, x):
+            m.last = x
+            return m.cache.keys.mul_(2).to(x.device).add_(x) * 2
+
+        def make():
+            model = Stateful(step)
+            model.cache = SimpleNamespace(keys=model.a)
+            return model
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "The exported program does not keep")
+            module = export(make(), (torch.ones(2, 2),)).module()
+        self.assertEqual(three_calls(module), three_calls(make()))
 
     def test_gradients(self):
         module = export(Listed(), (torch.ones(2),)).module()
