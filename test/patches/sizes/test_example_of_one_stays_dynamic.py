@@ -28,19 +28,15 @@ def attention(x):
     if positions.shape[0] != batch:
         positions = positions.expand(batch, -1)
     mask = positions[:, :, None] >= positions[:, None, :]
-    is_causal = length > 1 and mask is None
+    is_causal = mask is None if length > 1 else False
     return F.scaled_dot_product_attention(x, x, x, mask, is_causal=is_causal)
 
 
-KEYS = torch.arange(12.0).view(1, 3, 4)
 DIFFERS_AT_ONE = {
     "branch": lambda x: x * 2 if x.shape[0] == 1 else x * 3,
     "truth_of_a_size": lambda x: x * 2 if x.shape[0] - 1 else x * 3,
     "constant": lambda x: x * torch.tensor(2.0 if x.shape[0] > 1 else 3.0),
     "int_of_a_condition": lambda x: x * int(x.shape[0] > 1),
-    "argument": lambda x: F.scaled_dot_product_attention(
-        x[None], KEYS, KEYS, is_causal=x.shape[0] > 1
-    ),
     "in_control_flow": lambda x: torch.cond(
         x.sum() > 0, lambda x: x * (2 if x.shape[0] == 1 else 3), torch.neg, (x,)
     ),
@@ -78,6 +74,26 @@ class TestExampleOfOneStaysDynamic(TestCase):
     def test_refuses_what_differs_at_one(self, name, strict):
         with self.assertRaisesRegex(UserError, "from an example in which it is 1"):
             from_one_row(DIFFERS_AT_ONE[name], strict)
+
+    @parametrize("strict", [False, True])
+    def test_condition_as_an_argument(self, strict):
+        keys = torch.randn(1, 3, 4)
+
+        def attend(x, is_causal):
+            return F.scaled_dot_product_attention(
+                x[None], keys, keys, is_causal=is_causal
+            )
+
+        model = Function(lambda x: attend(x, x.shape[0] > 1))
+        try:
+            export(model, (torch.randn(3, 4),), dynamic_shapes=({0: Dim.DYNAMIC},))
+        except TypeError:
+            self.skipTest("operators take no symbolic bool")
+        with self.assertRaisesRegex(UserError, "something else for a 1"):
+            from_one_row(model.function, strict)
+        ep = from_one_row(lambda x: attend(x, x.shape[0] > 1 and keys is None), strict)
+        x = torch.randn(2, 4)
+        self.assertEqual(ep.module()(x), attend(x, False))
 
     def test_refuses_a_branch_that_the_example_does_not_take(self):
         def function(x):

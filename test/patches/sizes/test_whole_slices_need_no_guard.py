@@ -1,6 +1,6 @@
 # Owner(s): ["oncall: export"]
 
-from helpers import SizeChecks
+from helpers import SizeChecks, Variadic
 
 import torch
 from torch.testing._internal.common_utils import run_tests, TestCase
@@ -19,7 +19,7 @@ class TestWholeSlicesNeedNoGuard(SizeChecks, TestCase):
 
     def test_common_part(self):
         def product(a, b):
-            n = min(a.shape[1], b.shape[1])
+            n = torch.sym_min(a.shape[1], b.shape[1])
             return a[:, :n].double() * b[:, :n].clone().sin()
 
         calls = [(2, 7), (2, 4)], [(2, 3), (2, 8)], [(2, 5), (2, 5)]
@@ -31,7 +31,11 @@ class TestWholeSlicesNeedNoGuard(SizeChecks, TestCase):
             n = max(a.shape[1], b.shape[1])
             return torch.cat([a, a.new_zeros(2, n - a.shape[1])], 1)
 
-        self.check(padded, [[1], [1]], [(2, 7), (2, 4)], [(2, 3), (2, 8)])
+        shapes = (({1: torch.export.Dim.DYNAMIC},) * 2,)
+        example = torch.randn(2, 7), torch.randn(2, 4)
+        ep = torch.export.export(Variadic(padded), example, dynamic_shapes=shapes)
+        for inputs in (example, example[::-1]):
+            self.assertEqual(ep.module()(*inputs), padded(*inputs))
 
     def test_contiguous_keeps_its_guard_after_a_copy(self):
         def function(x):

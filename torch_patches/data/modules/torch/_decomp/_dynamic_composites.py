@@ -174,8 +174,8 @@ def ctc_loss(
         return NotImplemented
     arguments = log_probs, targets, input_lengths, target_lengths, blank
     losses = aten.ctc_loss.IntList(*arguments, Reduction.NONE.value, zero_infinity)
-    lengths = torch.tensor(target_lengths, dtype=losses.dtype, device=losses.device)
-    return (losses / lengths.clamp_min(1)).mean()
+    lengths = torch.stack([losses.new_full((), max(n, 1)) for n in target_lengths])
+    return (losses / lengths).mean()
 
 
 def _derivative(f: Tensor, spacing: Any, edge_order: int) -> Tensor:

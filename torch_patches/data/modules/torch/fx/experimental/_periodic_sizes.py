@@ -68,9 +68,15 @@ def _is_never_negative(expr: sympy.Expr, smallest: int) -> bool:
 
 
 def _is_at_least(a: sympy.Expr, b: sympy.Expr, env: "ShapeEnv") -> bool:
-    if (isinstance(a, Max) and b in a.args) or (isinstance(b, Min) and a in b.args):
-        return True
     difference = a - b
+    if difference.is_Integer:
+        return bool(difference >= 0)
+    for term in sympy.Add.make_args(difference):
+        factor, rest = term.as_coeff_Mul()
+        if isinstance(rest, Max if factor > 0 else Min):
+            return any(
+                _is_at_least(factor * x, term - difference, env) for x in rest.args
+            )
     if len(difference.free_symbols) != 1:
         return False
     (symbol,) = difference.free_symbols
