@@ -32,11 +32,17 @@ TOOLS = REPOSITORY / "tools"
 
 class Side:
     def __init__(self, name: str, state: Path, limit: int) -> None:
-        self.variables = environment(patched=name == "series") | {"HF_HUB_OFFLINE": "1"}
+        self.variables = environment(patched=name == "series") | {
+            "HF_HUB_OFFLINE": "1",
+            # Nothing is timed, and a fork cannot use compile workers.
+            "AOT_INDUCTOR_COMPILE_WRAPPER_OPT_LEVEL": "O0",
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        }
         self.limit = limit
         models = TOOLS / "architectures"
         sources = [
             *sorted(models.glob("from_*.py")),
+            models / "cached_decoders.py",
             models / "example.py",
             models / "worker.py",
             *sorted(REPOSITORY.glob("torch_patches/checker/*.py")),
@@ -92,7 +98,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("names", nargs="*", metavar="NAME", help="all by default")
     parser.add_argument("--side", choices=SIDES, help="run only this side")
     parser.add_argument(
-        "--limit", type=int, default=60, help="seconds of CPU for each architecture"
+        "--limit", type=int, default=120, help="seconds of CPU for each architecture"
     )
     parser.add_argument(
         "--state",

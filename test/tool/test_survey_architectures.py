@@ -30,22 +30,25 @@ def test_survey_resumes(tmp_path, monkeypatch, capsys):
     assert "As recorded" in capsys.readouterr().out
 
 
-def test_table_sorts_by_outcome(tmp_path):
+def test_table_counts_and_explains(tmp_path):
     from architectures.table import MARKER, write_table
 
-    def report(*cell):
-        return Report("Model", {"export": Cell("right"), "module": Cell(*cell)})
+    def report(*cell, **more):
+        return Report("Model", {"export": Cell("right"), "module": Cell(*cell), **more})
 
     right, loop = report("right"), report("refused", "Constraints violated")
-    stock = {"bert": right, "gpt2": report("WRONG", "a | b"), "t5": right, "rwkv": loop}
-    series = {"bert": right, "gpt2": right, "t5": loop, "rwkv": loop}
+    compiled = report("right", aoti=Cell("right"))
+    stock = {"bert": right, "gpt2": report("WRONG"), "t5": right, "rwkv": loop}
+    narrow = report("narrow", "a | b", aoti=Cell("narrow", "a | b"))
+    series = {"bert": compiled, "gpt2": compiled, "t5": narrow, "rwkv": loop}
     page = tmp_path / "page.md"
     page.write_text(f"Prose\n{MARKER}stale\n")
     write_table(page, stock, series, {"torch": "2.16.0"})
-    head, both, gained, lost, neither = page.read_text().split("### ")
-    assert head.startswith("Prose\n") and "stale" not in head
-    assert "wrong result in 1 on stock, and in 0 with the series" in head
-    assert both.startswith("Works on both (1)") and "`bert`" in both
-    assert "| `gpt2` | transformers | text | `module WRONG`. `a \\| b` |" in gained
-    assert "`t5`" in lost and "`Constraints violated`" in lost
-    assert "`rwkv`" in neither and "a Python loop over the sequence" in neither
+    table, causes = page.read_text(encoding="utf-8").split("### ")
+    assert table.startswith("Prose\n") and "stale" not in table
+    assert "2 work on stock and 2 with the series. With the series, 2 work" in table
+    assert "wrong result in 1 on stock, and in 0 with the series" in table
+    assert "| `gpt2` | WRONG | works | works |" in table
+    assert "| `t5` | works | narrow | narrow |" in table
+    assert "| `t5` | `a \\| b` |" in causes
+    assert "`rwkv`" in causes and "a Python loop over the sequence" in causes

@@ -8,6 +8,8 @@ class Cause(NamedTuple):
     #: Part of the error, so that a new error does not get an old explanation.
     error: str
     text: str
+    #: The model's own Python branches on a size, so a guard there is no fault.
+    is_branch: bool = False
 
 
 CAUSES = [
@@ -40,5 +42,5 @@ CAUSES = [
 ]
 
 
-def cause_of(name: str, error: str) -> str | None:
-    return next((c.text for c in CAUSES if name in c.names and c.error in error), None)
+def cause_of(name: str, error: str) -> Cause | None:
+    return next((c for c in CAUSES if name in c.names and c.error in error), None)

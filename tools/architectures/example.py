@@ -21,6 +21,8 @@ class Architecture(NamedTuple):
     library: str
     kind: str
     build: Callable[[], Example]
+    #: Whether the series exports it with `trace_both_branches`.
+    branches: bool = False
 
 
 def dynamic(*dims: int) -> dict[int, Any]:

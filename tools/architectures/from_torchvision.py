@@ -48,7 +48,16 @@ def detector(name: str, class_name: str, anchors_keyword: str) -> Architecture:
         )
         return Example(model.eval(), ([torch.rand(3, 32, 40)],), {}, ([dynamic(1, 2)],))
 
-    return Architecture(name, "torchvision", "detection", build)
+    return Architecture(name, "torchvision", "detection", build, branches=True)
+
+
+def ssd() -> Example:
+    from torchvision.models import detection
+
+    boxes = detection.anchor_utils.DefaultBoxGenerator([[2]])
+    backbone = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 8, stride=8))
+    model = detection.ssd.SSD(backbone, boxes, (32, 32), 3)
+    return Example(model.eval(), ([torch.rand(3, 32, 40)],), {}, ([dynamic(1, 2)],))
 
 
 ARCHITECTURES = [
@@ -59,4 +68,5 @@ ARCHITECTURES = [
     detector("faster_rcnn", "FasterRCNN", "rpn_anchor_generator"),
     detector("retinanet", "RetinaNet", "anchor_generator"),
     detector("fcos", "FCOS", "anchor_generator"),
+    Architecture("ssd", "torchvision", "detection", ssd, branches=True),
 ]

@@ -1,10 +1,10 @@
-"""Turns the survey's reports into the tables of docs/guide/architectures.md."""
+"""Turns the survey's reports into the table of docs/guide/architectures.md."""
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from architectures import ARCHITECTURES
-from architectures.causes import cause_of
+from architectures.causes import Cause, cause_of
 from torch_patches.checker.report import Report
 
 
@@ -13,18 +13,30 @@ Results = dict[str, Report]
 MARKER = "<!-- tools/survey_architectures.py writes what follows. -->\n"
 
 
-def summary(report: Report) -> str:
-    """The first step that is WRONG, or else refused, or else narrow."""
-    for verdict in ("WRONG", "refused", "narrow"):
-        for step, cell in report.cells.items():
+def summary(report: Report, compiled: bool | None = None) -> str:
+    """The first step that is WRONG, or else refused, or else narrow.
+
+    `compiled` picks the step aoti alone, or all others.
+    """
+    cells = [c for c in report.cells.items() if compiled in (None, c[0] == "aoti")]
+    for verdict in ("WRONG", "refused", "narrow", "skipped"):
+        for step, cell in cells:
             if cell.verdict == verdict:
                 return f"{step} {verdict}: {cell.detail}"
-    return "right"
+    return "right" if cells else "aoti skipped: "
 
 
-def _explained(name: str, report: Report) -> str:
-    head, _, detail = summary(report).partition(": ")
-    return f"`{head}`. {cause_of(name, detail) or f'`{detail}`'}"
+def _outcome(name: str, report: Report, compiled: bool) -> tuple[str, Cause | None]:
+    """The text of a cell, and its cause if it is not a plain "works"."""
+    head, _, detail = summary(report, compiled).partition(": ")
+    if head == "right":
+        return "works", None
+    if head.endswith("skipped"):
+        return "", None
+    cause = cause_of(name, detail) or Cause((name,), "", f"`{detail[:200]}`")
+    if cause.is_branch and head.endswith("narrow"):
+        return "works†", cause
+    return head.removeprefix("aoti ").removeprefix("module "), cause
 
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> Iterator[str]:
@@ -36,54 +48,44 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> Iterator[str
         yield f"| {' | '.join(cells)} |"
 
 
-def _by_kind(names: list[str]) -> Iterator[str]:
-    groups: dict[tuple[str, str], list[str]] = {}
-    for name in names:
-        architecture = ARCHITECTURES[name]
-        key = architecture.library, architecture.kind
-        groups.setdefault(key, []).append(f"`{name}`")
-    rows = ((*key, ", ".join(members)) for key, members in groups.items())
-    return _table(("Library", "Kind", "Architectures"), rows)
-
-
-def _with_causes(names: list[str], title: str, results: Results) -> Iterator[str]:
-    rows = (
-        (
-            f"`{n}`",
-            ARCHITECTURES[n].library,
-            ARCHITECTURES[n].kind,
-            _explained(n, results[n]),
-        )
-        for n in names
-    )
-    return _table(("Architecture", "Library", "Kind", title), rows)
-
-
 def render(stock: Results, series: Results, versions: dict[str, str]) -> str:
     names = [name for name in ARCHITECTURES if name in stock and name in series]
-
-    def where(on_stock: bool, with_series: bool) -> list[str]:
-        return [
-            n for n in names if (stock[n].ok, series[n].ok) == (on_stock, with_series)
-        ]
-
-    both, gained = where(True, True), where(False, True)
-    lost, neither = where(True, False), where(False, False)
+    columns = (stock, False), (series, False), (series, True)
+    outcomes = {n: [_outcome(n, side[n], c) for side, c in columns] for n in names}
+    # Architectures that fare alike share a row.
+    rows: dict[tuple[str, ...], list[str]] = {}
+    causes: dict[str, list[str]] = {}
+    for name in names:
+        architecture = ARCHITECTURES[name]
+        label = f"`{name}`{'*' * architecture.branches}"
+        cells = (text for text, _ in outcomes[name])
+        key = f"{architecture.library}, {architecture.kind}", *cells
+        rows.setdefault(key, []).append(label)
+        for text in {cause.text for _, cause in outcomes[name][1:] if cause}:
+            causes.setdefault(text, []).append(f"`{name}`")
+    working = [
+        sum(outcomes[name][column][0].startswith("works") for name in names)
+        for column in range(3)
+    ]
     wrong = [sum(bool(side[n].wrong) for n in names) for side in (stock, series)]
     lines = [
-        f"Of {len(names)} architectures, {len(both) + len(lost)} work on stock and "
-        f"{len(both) + len(gained)} with the series.",
+        "Of {} architectures, {} work on stock and {} with the series. With the series, {} "
+        "work in AOTInductor.".format(len(names), *working),
         f"`check` finds a wrong result in {wrong[0]} on stock, and in {wrong[1]} with the series.",
         f"Measured on CPU with {', '.join(' '.join(pair) for pair in versions.items())}.",
+        "",
+        *_table(
+            ("Kind", "Architectures", "Stock", "Series", "AOTInductor"),
+            ((key[0], ", ".join(members), *key[1:]) for key, members in rows.items()),
+        ),
+        "",
+        "### What stands in the way, with the series",
+        "",
+        *_table(
+            ("Architectures", "Cause"),
+            ((", ".join(members), text) for text, members in causes.items()),
+        ),
     ]
-    for title, members, table in (
-        ("Works on both", both, _by_kind(both)),
-        ("Works only with the series", gained, _with_causes(gained, "On stock", stock)),
-        ("Works only on stock", lost, _with_causes(lost, "With the series", series)),
-        ("Works on neither", neither, _with_causes(neither, "With the series", series)),
-    ):
-        if members:
-            lines += ["", f"### {title} ({len(members)})", "", *table]
     return "\n".join(lines) + "\n"
 
 

@@ -19,11 +19,16 @@ import torch
 import torch_patches
 from architectures import ARCHITECTURES
 from architectures.example import Example, on_images
+from torch._export import config
 from torch_patches.checker.report import Cell, Report
 
 
 MAX_SIZE = 48
 MAX_INPUTS = 8
+
+
+# Only the series has the switch, and only its packages are checked.
+IS_SERIES = hasattr(config, "trace_both_branches")
 
 
 def check(example: Example, progress: Callable[[str, Report], object]) -> Report:
@@ -32,6 +37,7 @@ def check(example: Example, progress: Callable[[str, Report], object]) -> Report
         example.args,
         example.kwargs,
         dynamic_shapes=example.dynamic_shapes,
+        aoti=IS_SERIES,
         max_size=MAX_SIZE,
         max_inputs=MAX_INPUTS,
         explain=False,
@@ -65,6 +71,8 @@ def survey(name: str, file: Path, limit: int) -> None:
         resource.setrlimit(resource.RLIMIT_CPU, (limit, limit + 1))
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         torch.manual_seed(0)
+        if IS_SERIES:
+            config.trace_both_branches = ARCHITECTURES[name].branches
         report = check(ARCHITECTURES[name].build(), progress)
         write(report, time.process_time())
 

@@ -64,3 +64,16 @@ def save_a_selection_of_fixed_length():
 
     shapes = ({0: Dim.AUTO},)
     return run_exported(Model(forward), saved_and_loaded, dynamic_shapes=shapes)
+
+
+@program("export", "custom_op_size_may_be_small")
+def export_custom_op_of_data_dependent_size():
+    @torch.library.custom_op("parity::doubled", mutates_args=())
+    def doubled(x: torch.Tensor) -> torch.Tensor:
+        return x.flatten() * 2
+
+    @doubled.register_fake
+    def fake(x):
+        return x.new_empty(torch.library.get_ctx().create_unbacked_symint())
+
+    return run_exported(Model(lambda self, x: doubled(x) + 1))
