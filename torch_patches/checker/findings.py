@@ -1,13 +1,14 @@
 """Sets one program's reports on stock torch and with the series side by side."""
 
+import functools
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from torch_patches.bisect.advice import export_line, skip_line
-from torch_patches.bisect.minimize import culprits, fewest
-from torch_patches.checker.report import RANKS, Report
+from torch_patches.bisect.minimize import culprits, fewest, whole
+from torch_patches.checker.report import Cell, RANKS, Report
 from torch_patches.stack.patch import Patch
 
 
@@ -32,17 +33,19 @@ class Finding:
     def broken(self) -> list[str]:
         return _worse_steps(self.series, self.stock)
 
+    def worse_cell(self, step: str) -> Cell:
+        """Of a step that differs."""
+        report = self.stock if step in self.mended else self.series
+        assert report is not None
+        return report.cells[step]
+
     def own_faults(self) -> list[str]:
-        """The steps that differ, less those that only inherit the fault of module()."""
-        return [
-            step
-            for report, steps in ((self.stock, self.mended), (self.series, self.broken))
-            for step in steps
-            if report is not None
-            if step in ("export", "module")
-            or not report.cells[step].detail
-            or report.cells[step].detail != report.cells["module"].detail
-        ]
+        """The steps that differ, less those that only repeat an earlier one's fault."""
+        first: dict[str, str] = {}
+        for step in self.mended + self.broken:
+            detail = self.worse_cell(step).detail.removeprefix("on the example: ")
+            first.setdefault(detail or step, step)
+        return list(first.values())
 
     def floor(self) -> dict[str, int]:
         """A run of the search has its answer once a step ranks below this."""
@@ -54,34 +57,43 @@ class Finding:
     def search(
         self,
         patches: Sequence[Patch],
-        report_with: Callable[[list[str]], Report | None],
-        suspects: Sequence[str],
+        report_with: Callable[[list[str], list[str]], Report | None],
+        suspects: Callable[[str], list[str]],
     ) -> None:
+        """`report_with` takes patches, and the steps that are of interest."""
         answers = set()
 
-        def mends(names: list[str]) -> bool:
-            report = report_with(names)
-            left = set(_worse_steps(report, self.series)) & set(self.mended)
+        def mends(count: int, names: list[str]) -> bool:
+            """Whether these patches and those found mend the first `count` steps."""
+            names = whole(patches, names + self.needs)
+            report = report_with(names, self.mended[count - 1 :] + self.broken)
+            left = set(_worse_steps(report, self.series)) & set(self.mended[:count])
             answers.add(answer := report is not None and not left)
             return answer
 
         def breaks(names: list[str]) -> bool:
-            worse = _worse_steps(report_with(names), self.stock)
+            worse = _worse_steps(report_with(names, self.broken), self.stock)
             return bool(set(worse) & set(self.broken))
 
         everything = [patch.name for patch in patches]
-        if (self.mended and not mends(everything)) or (
+        if (self.mended and not mends(len(self.mended), everything)) or (
             self.broken and (not breaks(everything) or breaks([]))
         ):
             self.flaky = True
             return
-        if self.mended:
-            self.needs = fewest(patches, mends, suspects)
-            # Any patch would do if stock's fault does not repeat.
-            if all(answers) and mends([]):
-                self.needs, self.flaky = [], True
         if self.broken:
-            self.skip = [group[-1] for group in culprits(patches, breaks, suspects)]
+            groups = culprits(patches, breaks, suspects(self.broken[0]))
+            self.skip = [group[-1] for group in groups]
+        # Steps often fail for reasons of their own, and each has its own suspects.
+        for count, step in enumerate(self.mended, 1):
+            if not (self.needs and mends(count, [])):
+                found = fewest(patches, functools.partial(mends, count), suspects(step))
+                required = whole(patches, found)
+                self.needs = [n for n in self.needs if n not in required] + found
+        needs, self.needs = self.needs, []
+        # Any patch would do if stock's fault does not repeat.
+        self.flaky = bool(needs) and all(answers) and mends(1, [])
+        self.needs = [] if self.flaky else sorted(needs, key=everything.index)
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -17,10 +17,9 @@ def write_repro(job: Job, report: Report, name: str, export: int) -> Path:
     step, failure = next(iter(report.failures.items()))
     folder, source = Path(job.repro), Path(job.script).resolve()
     script = folder / ("repro.py" if export == 1 else f"repro_{export}.py")
-    copy = Path("source", source.name)
     (folder / "source").mkdir(parents=True, exist_ok=True)
     if source.parent != folder / "source":
-        shutil.copyfile(source, folder / copy)
+        shutil.copyfile(source, folder / "source" / source.name)
     facts = dict(failure)
     torch.save(facts.pop("calls"), script.with_suffix(".pt"))
     facts |= {
@@ -28,9 +27,8 @@ def write_repro(job: Job, report: Report, name: str, export: int) -> Path:
         "file": job.options.get("program"),
         "export": export,
         "inputs": script.with_suffix(".pt").name,
-        "script": copy.as_posix(),
+        "script": str(source),
         "arguments": job.arguments,
-        "imports_from": str(source.parent),
     }
     cell = report.cells[step]
     where = "with the torch-patches series" if active() else "without patches"

@@ -125,8 +125,11 @@ def main() -> None:
     random.seed(0)
     if "numpy" in sys.modules:
         importlib.import_module("numpy.random").seed(0)
-    sys.argv = [str(HERE / FAULT["script"]), *FAULT["arguments"]]
-    sys.path.append(FAULT["imports_from"])
+    # Where the script is still in its place, it finds its own files.
+    script = Path(FAULT["script"])
+    script = script if script.exists() else HERE / "source" / script.name
+    sys.argv = [str(script), *FAULT["arguments"]]
+    sys.path.insert(0, str(script.parent))
     runpy.run_path(sys.argv[0], run_name="__main__")
     sys.exit("The script ended before that export.")
 

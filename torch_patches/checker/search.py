@@ -1,10 +1,11 @@
 """Finds the patches behind a difference between stock torch and the series."""
 
+import functools
 import os
 import sys
 import tempfile
-from collections import Counter
 from dataclasses import replace
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,12 @@ from torch_patches.diff.text import encode
 from torch_patches.diff.unified import split_lines
 from torch_patches.overlay.cache_salt import cache_salt
 from torch_patches.overlay.shadow import COMPILED_FOLDERS, write_shadow
+from torch_patches.stack.patch import Patch
 from torch_patches.stack.plan import Outcome, Texts
+
+
+# How many characters of an error a patch's symptom has to quote to be about it.
+_TELLING_QUOTE = 20
 
 
 class Search:
@@ -33,61 +39,62 @@ class Search:
 
     def trace(self, findings: list[Finding]) -> None:
         """One run with the series tells whose lines the steps that differ go through."""
-        steps = {step for finding in findings for step in finding.own_faults()}
-        job = replace(
-            self._narrowed(findings, steps), trace=_blame(self._trials.outcomes)
-        )
+        job = self._narrowed(findings, [s for f in findings for s in f.own_faults()])
+        job.trace = _blame(self._trials.outcomes)
+        if not any(finding.broken for finding in findings):
+            job.options["max_inputs"] = 0  # Other inputs run the same lines.
         show = self._start("search, for the patches that run")
         self._traced = run_script(job, dict(os.environ), self._timeout, show)
 
     def search(self, finding: Finding) -> None:
         patches = self._trials.patches
-        job = self._narrowed([finding], {*finding.mended, *finding.broken})
-        job.floor = finding.floor()
         reports: dict[tuple[str, ...], Report | None] = {}
         if finding.name in self._traced.lines_run:
             everything = tuple(patch.name for patch in patches)
             reports[everything] = self._traced.reports.get(finding.name)
 
-        def report_with(names: list[str]) -> Report | None:
+        def report_with(names: list[str], steps: list[str]) -> Report | None:
             if tuple(names) not in reports:
+                job = replace(self._narrowed([finding], steps), floor=finding.floor())
                 show = self._start(f"search, {len(names)} of {len(patches)} patches")
                 run = self._forks.run(job, names, self._timeout, show)
                 reports[tuple(names)] = run.reports.get(finding.name)
             return reports[tuple(names)]
 
-        finding.search(patches, report_with, self._suspects(finding))
+        finding.search(patches, report_with, functools.partial(self._suspects, finding))
 
-    def _narrowed(self, findings: list[Finding], steps: set[str]) -> Job:
-        options = self._job.options | {"steps": sorted(steps)}
+    def _narrowed(self, findings: list[Finding], steps: list[str]) -> Job:
+        options = self._job.options | {"steps": steps}
         return replace(self._job, options=options, only=[f.name for f in findings])
 
-    def _suspects(self, finding: Finding) -> list[str]:
+    def _suspects(self, finding: Finding, step: str) -> list[str]:
         """The patches whose lines ran, the likeliest first."""
         lines_run = self._traced.lines_run.get(finding.name, {})
-        first = (finding.mended + finding.broken)[0]
-        # module() only runs what export made.
-        decisive = {first, "export"} if first == "module" else {first}
-        # Lines that any model runs say less than those that only this one does.
-        in_decisive, special, common = (Counter[str]() for _ in range(3))
-        for step, counts in lines_run.items():
-            for name, (special_lines, lines) in counts.items():
-                in_decisive[name] += special_lines * (step in decisive)
-                special[name] += special_lines
-                common[name] += lines
-        is_silent = finding.stock is not None and first in finding.stock.wrong
-        of_this_kind = {
-            patch.name
-            for patch in self._trials.patches
-            if finding.broken
-            or is_silent == (patch.message.values("Failure") == ["silent"])
-        }
+        cell = finding.worse_cell(step)
+        # Unless it raises, module() only shows what export made.
+        is_exports = step == "module" and cell.verdict != "refused"
+        counts = lines_run.get("export" if is_exports else step, {})
+        error = cell.detail.rpartition("Error: ")[2] * (cell.verdict == "refused")
 
-        def likelihood(name: str) -> tuple[int, ...]:
-            fits = bool(in_decisive[name]) and name in of_this_kind
-            return fits, in_decisive[name], special[name], common[name]
+        def likelihood(patch: Patch) -> tuple[int, ...]:
+            symptom, failure = (
+                "".join(patch.message.values(key)) for key in ("Symptom", "Failure")
+            )
+            quoted = SequenceMatcher(None, error, symptom, False).find_longest_match()
+            is_of_kind = (failure == "silent") == (cell.verdict == "WRONG")
+            # Lines that any model runs say less than those that only this one does.
+            special, lines = counts.get(patch.name, (0, 0))
+            return (
+                quoted.size if quoted.size >= _TELLING_QUOTE else 0,
+                bool(special) and (is_of_kind or step in finding.broken),
+                special,
+                lines,
+                sum(other.get(patch.name, (0, 0))[0] for other in lines_run.values()),
+            )
 
-        return sorted(sorted(common), key=likelihood, reverse=True)
+        ran = {name for other in lines_run.values() for name in other}
+        patches = [patch for patch in self._trials.patches if patch.name in ran]
+        return [patch.name for patch in sorted(patches, key=likelihood, reverse=True)]
 
 
 class _Forks:

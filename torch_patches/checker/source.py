@@ -24,7 +24,7 @@ _FRAME = re.compile(r'File "(.+?)", line (\d+)')
 _NOISE = re.compile(
     r"For (more|extended|C\+\+)|If you suspect|The error above|Caused by|Set TORCH"
     r"|Developer debug|The following call|from user code|Original traceback|[\^~]+$"
-    r"|Use tlparse|(Framework|User) stack|While executing"
+    r"|None$|Use tlparse|(Framework|User) stack|While executing"
 )
 _FIX = re.compile("Suggested fix|To fix the error")
 _MAX_LINES = 8
@@ -86,7 +86,7 @@ def stack_lines(stack: Stack, lead: str = "at") -> list[str]:
     """A library's line comes with the user's line that led to it."""
     if not stack:
         return []
-    users = [line for line in stack if line.code() and not _is_installed(line)][:1]
+    users = [line for line in stack if not _is_installed(line)][:1]
     callers = [f"called from {line.quoted()}" for line in users if line != stack[0]]
     return [f"{lead} {stack[0].quoted()}", *callers]
 
@@ -153,6 +153,9 @@ def _own(lines: Iterable[Line]) -> Stack:
     """Layers of torch.nn count only if the model has no code of its own here."""
     lines = list(lines)
     own = tuple(line for line in lines if not _is_machinery(line))
+    # Code that torch or a decorator generates has this name, but so has `python -c`.
+    if "-c" not in sys.orig_argv:
+        own = tuple(line for line in own if line.file != "<string>")
     layers = os.path.join(_TORCH, "nn", "modules")
     return own or tuple(
         line
