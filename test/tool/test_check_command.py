@@ -88,29 +88,21 @@ def python(*arguments, **variables):
     )
 
 
-def check_limiter(*options):
-    script = REPOSITORY / "examples" / "limiter.py"
-    done = python("-m", "torch_patches", "check", "--json", *options, script)
+@pytest.mark.slow
+def test_the_example_from_its_table_to_its_patch_and_its_reproduction(tmp_path):
+    limiter = REPOSITORY / "examples" / "limiter.py"
+    options = "--json", "--steps", "unflatten", "--repro", tmp_path
+    done = python("-m", "torch_patches", "check", *options, limiter)
     assert done.returncode == 0, done.stderr
-    assert "WRONG [1]" in done.stderr and "[run 2] series" in done.stderr
-    return json.loads(done.stdout)
-
-
-def test_the_example_is_wrong_on_stock_and_right_with_the_series():
-    data = check_limiter("--no-search", "--steps", "unflatten")
-    assert data["failures"] == {"stock": None, "series": None} and data["runs"] == 2
+    assert done.stderr.index("WRONG [1]") < done.stderr.index("[run 3] search")
+    data = json.loads(done.stdout)
+    assert data["failures"] == {"stock": None, "series": None} and data["runs"] <= 7
     (program,) = data["programs"]
     module = program["stock"]["cells"]["module"]
     assert module["detail"].startswith("on other values")
     assert module["notes"][1].endswith("limiter.py:18: return audio / peak.item()")
-    assert program["mended"] == ["module", "unflatten"]
+    assert program["mended"] == ["module", "unflatten"] and program["needs"] == [FIX]
     assert Report.from_dict(program["series"]).ok
-
-
-@pytest.mark.slow
-def test_the_search_names_the_patch_and_the_reproduction_needs_it(tmp_path):
-    data = check_limiter("--repro", tmp_path)
-    assert data["programs"][0]["needs"] == [FIX] and data["runs"] <= 7
     script = tmp_path / "repro.py"
     assert "torch_patches" not in script.read_text()
     on_stock = python(script, TORCH_PATCHES="0")

@@ -238,6 +238,8 @@ def locate_in_package(
 ) -> list[str]:
     """Compiles the program again, to return what each operator gives."""
     graph_module = copy.deepcopy(program.graph_module)
+    for node, original in zip(graph_module.graph.nodes, program.graph.nodes):
+        node.name = original.name  # Stock renames one that is called `input`.
     signature = copy.deepcopy(program.graph_signature)
     output = graph_module.graph.output_node()
     nodes = [
