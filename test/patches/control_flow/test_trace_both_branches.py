@@ -86,7 +86,9 @@ class TestTraceBothBranches(TestCase):
         self.assert_follows(export_sides(chain, dynamic_shapes=BATCH).module(), chain)
 
     def test_comparison_with_nan_is_false(self):
-        f = lambda x: x + 1 if x[0, 0].item() > 0 else x.nan_to_num()
+        def f(x):
+            return x + 1 if x[0, 0].item() > 0 else x.nan_to_num()
+
         self.assert_follows(export_sides(f).module(), f, [ROWS, ROWS * torch.nan])
 
     def test_sides_have_their_own_lengths(self):
@@ -216,7 +218,9 @@ class TestTraceBothBranches(TestCase):
                 last = row * 2
             return last
 
-        add = lambda total, state, row: total.add_(row)
+        def add(total, state, row):
+            total.add_(row)
+
         self.assert_follows(export_sides(loop(add)).module(), loop(add), INPUTS[4:])
         for f, cause in (
             (
@@ -234,13 +238,15 @@ class TestTraceBothBranches(TestCase):
                 export_sides(f)
 
     def test_sides_that_do_not_match_are_refused(self):
-        for other, cause in (
+        def f(x):
+            return x if x.sum() > 0 else other(x)
+
+        line = f.__code__.co_firstlineno + 1
+        for other, cause in (  # noqa: B007
             (lambda x: (x,), "another structure"),
             (lambda x: x.double(), "torch.float64"),
             (lambda x: x[0], "rank 1"),
         ):
-            f = lambda x: x if x.sum() > 0 else other(x)  # noqa: B023
-            line = f.__code__.co_firstlineno
             with self.assertRaisesRegex(RuntimeError, f"py:{line}: .*{cause}"):
                 export_sides(f)
 

@@ -15,11 +15,13 @@ class TestCustomOpSizeMayBeSmall(TestCase):
                 warnings.simplefilter("ignore", FutureWarning)
                 return x.new_empty(torch.library.get_ctx().create_unbacked_symint())
 
+        def f(x):
+            return torch.ops.small_sizes.positive(x) * 2
+
         with torch.library._scoped_library("small_sizes", "DEF") as library:
             library.define("positive(Tensor x) -> Tensor")
             library.impl("positive", lambda x: x[x > 0], "CPU")
             torch.library.register_fake("small_sizes::positive", fake, lib=library)
-            f = lambda x: torch.ops.small_sizes.positive(x) * 2
             ep = export(Function(f), (torch.ones(3),))
             for program in (ep.module(), ep.run_decompositions().module()):
                 for x in torch.tensor([[-1.0, -1, -1], [-1, 5, -1], [1, 2, 3]]):

@@ -39,7 +39,7 @@ def _may_write(node: Node) -> bool:
 
 
 def may_write_operands(args: tuple[Any, ...]) -> bool:
-    subgraphs = list(filter(callable, args))
+    subgraphs: list[Any] = list(filter(callable, args))
     if not subgraphs or not all(isinstance(g, GraphModule) for g in subgraphs):
         return True
     graphs = (m for g in subgraphs for m in g.modules() if isinstance(m, GraphModule))

@@ -111,7 +111,7 @@ class _Search:
         while self.pending:
             if (artifact := self._follow(self.pending.pop())) is not None:
                 return artifact
-            routes = [run.route.decisions for run in self.runs]
+            routes: list[Any] = [run.route.decisions for run in self.runs]
             routes += [*self.failures, *self.pending]
             places = "".join(dict.fromkeys(f"\n  {d.place}" for r in routes for d in r))
             if len(routes) > config.max_branch_paths:
@@ -127,7 +127,7 @@ class _Search:
                 f"Cannot export forward: no path traces. It branches on data at:{places}\n"
                 f"The paths end in:{causes}"
             )
-        paths = [run.path for run in self.runs]
+        paths = [run.path for run in self.runs if run.path]
         check_paths(paths)
         self._check_state(paths)
         for message in self.untraced.values():

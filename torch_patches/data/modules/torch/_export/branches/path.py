@@ -86,5 +86,7 @@ class Path:
         # A detach that only a later segment uses is missing from the other paths.
         nodes = [n for n in segment.nodes if n.target != torch.ops.aten.detach.default]
         return [
-            f"{n.name} {n.target} {n.args} {n.kwargs}" for n in [*nodes, segment.end]
+            f"{n.name} {n.target} {n.args} {n.kwargs}"
+            for n in [*nodes, segment.end]
+            if n
         ]

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+import itertools
+from typing import Any, TYPE_CHECKING
 
 import torch
-from torch._export.branches.path import Path
 from torch._export.branches.values import aliased, owner
 from torch._export.state_assignments import storages
 from torch._subclasses._tensor_writes import written_nodes
 from torch.fx import Node
 from torch.types import py_sym_types
+
+
+if TYPE_CHECKING:
+    from torch._export.branches.path import Path
 
 
 __all__ = ["check_paths", "refusal"]
@@ -77,7 +81,7 @@ def _check_writes(path: Path, written: list[Node], place: str) -> None:
 
 def check_paths(paths: list[Path]) -> None:
     """``paths`` are in the order of a search, so neighbours share the most."""
-    for a, b in zip(paths, paths[1:]):
+    for a, b in itertools.pairwise(paths):
         _compare(a, b)
     for path in paths:
         for depth, decision in enumerate(path.decisions, start=1):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dis
+import functools
 import os
 import traceback
 from typing import Any, TYPE_CHECKING
@@ -83,7 +84,7 @@ class Run:
                 if self.route.has_marks:
                     self.route.finish(torch._guards.detect_fake_mode().shape_env)
                     self.path = Path(gm, self.route)
-                    self.doubts = set(findings.get().doubts)
+                    self.doubts = set(found.doubts if (found := findings.get()) else ())
                 check_guards(gm)
 
             with TensorConditions():
@@ -98,7 +99,7 @@ class Run:
         hook = self.model.register_forward_pre_hook(lambda *_: self.route.start_call())
         try:
             with containers_restored(self.model):
-                one = lambda **options: self._export(export, **options)
+                one = functools.partial(self._export, export)
                 return check_later_calls(one, **self.options)
         finally:
             hook.remove()
@@ -115,7 +116,7 @@ def describe(error: Exception) -> tuple[str, str | None]:
     outside = [
         pair for pair in frames if not pair[0].f_code.co_filename.startswith(inside)
     ]
-    last = error.__traceback__
+    last: Any = error.__traceback__
     while last.tb_next:
         last = last.tb_next
     raises = last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]

@@ -75,8 +75,11 @@ class Operands:
         self.keys: dict[Any, Any] = {}
         self.by_key: dict[Any, Any] = {}
         for name, value in self.given.items():
-            if isinstance(value, (torch.Tensor, *py_sym_types)):
-                is_tensor = isinstance(value, torch.Tensor)
+            is_tensor, is_symbolic = (
+                torch.is_tensor(value),
+                isinstance(value, py_sym_types),
+            )
+            if is_tensor or is_symbolic:
                 key = self.keys[name] = id(value) if is_tensor else value.node.expr
                 if key not in self.by_key:
                     is_int = isinstance(value, torch.SymInt)
@@ -103,7 +106,7 @@ class Side:
             if node.op == "get_attr":
                 return path.attributes[node.target]
             if node.name not in self.values:
-                if aliased(node) is not None and is_itself(node):
+                if is_itself(node):
                     return value(aliased(node))
                 self.replay(path, node)
             return self.values[node.name]

@@ -59,7 +59,8 @@ def owner(node: Node) -> Node:
 
 def is_itself(node: Node) -> bool:
     """Whether the result is an input, so that the call need not be repeated."""
-    parent = aliased(node)
+    if (parent := aliased(node)) is None:
+        return False
     is_getitem = not isinstance(node.target, torch._ops.OpOverload)
     same = str(layout(parent.meta["val"])) == str(layout(node.meta["val"]))
     return parent in written_nodes(node) or (is_getitem and same)
