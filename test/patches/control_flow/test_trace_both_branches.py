@@ -96,6 +96,17 @@ class TestTraceBothBranches(TestCase):
         self.assert_follows(ep.module(), selected)
         self.assert_follows(package(ep), selected)
 
+    def test_length_that_is_a_sum_of_many(self):
+        def f(x):
+            kept = torch.cat([x[x > bound] for bound in range(-1, 4)])
+            if len(kept) == 0:
+                raise ValueError("all are low")
+            return kept.topk(4).values if kept.numel() * 2 > 6 else kept / kept.max()
+
+        ep = export_sides(f)
+        self.assert_follows(ep.module(), f, [ROWS, -ROWS, -ROWS.abs()])
+        self.assertLess(len(ep.graph_module.false_graph_0.graph.nodes), 40)
+
     def test_sides_return_numbers(self):
         def f(x):
             count = (x > 0).sum().item()

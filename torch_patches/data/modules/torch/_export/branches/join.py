@@ -9,7 +9,7 @@ import torch
 import torch.fx.traceback as fx_traceback
 from torch._export.branches.needs import needs_of_loop, needs_of_paths
 from torch._export.branches.side import box, Operands, Side
-from torch._export.branches.values import owner, unbacked
+from torch._export.branches.values import is_long_sum, owner
 from torch._higher_order_ops.cond import cond_op
 from torch._higher_order_ops.while_loop import while_loop_op
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
@@ -206,16 +206,12 @@ class Join:
         torch.ops.aten._assert_async.msg(holds, "; or ".join(dict.fromkeys(messages)))
         # An assertion on an old symbol would move up to it, and fail before that one.
         needs = needs_of_paths(side.values, paths, depth, wanted)
-        facts = paths[0].segments[depth].facts
-        learnt = unbacked(symbol for fact in facts for symbol in fact.free_symbols)
+        learnt = side.symbols_of(paths[0].segments[depth].facts)
         if learnt.isdisjoint(needs.symbols):
             for symbol in learnt:
                 side.values.pop(symbol, None)
             return side
-        names = [*needs.names, *filter(side.values.__contains__, wanted)]
-        inner = Side({n: side.values[n] for n in names}, side.facts, side.is_outermost)
-        inner.renew(needs, side)
-        return inner
+        return side.renewed(needs, wanted)
 
     def _cond(
         self,
@@ -243,6 +239,13 @@ class Join:
             s: self._result(paths[0], outer, s) for s in wanted if s not in passed
         }
         needs = needs_of_paths(outer.values, paths, depth, passed)
+        numbers = [outer.values[symbol] for symbol in needs.symbols]
+        if any(
+            isinstance(n, torch.SymInt) and is_long_sum(n.node.expr) for n in numbers
+        ):
+            outer = outer.renewed(
+                needs, passed
+            )  # or the operands would have each symbol
         operands = Operands(outer.values, needs.names)
         regions = self.regions.close()
 

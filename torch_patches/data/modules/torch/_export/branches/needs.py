@@ -5,7 +5,13 @@ from __future__ import annotations
 from typing import Any, TYPE_CHECKING
 
 import torch
-from torch._export.branches.values import aliased, is_itself, owner, symbols
+from torch._export.branches.values import (
+    aliased,
+    expressions,
+    in_terms_of,
+    is_itself,
+    owner,
+)
 from torch.fx import Node
 from torch.types import py_sym_types
 
@@ -58,8 +64,9 @@ class Needs:
         for node in (*written, *sources):
             if node.target is not torch.amp.autocast_mode._enter_autocast:
                 need(node)
-        found = [symbol for node in self.nodes.values() for symbol in symbols(node)]
-        found += [s for e in assertions for s in sorted(e.free_symbols, key=str)]
+        sizes = (e for node in self.nodes.values() for e in expressions(node))
+        used = dict.fromkeys([*sizes, *assertions])
+        found = (symbol for e in used for symbol in in_terms_of(e, have)[1].values())
         self.symbols = [symbol for symbol in dict.fromkeys(found) if symbol in have]
         self.names = [*self.symbols, *self.nodes]
 

@@ -13,7 +13,14 @@ from typing import Any, TYPE_CHECKING
 import torch
 import torch.fx.traceback as fx_traceback
 import torch.utils._pytree as pytree
-from torch._export.branches.values import aliased, is_itself, sizes, symbols, unbacked
+from torch._export.branches.values import (
+    aliased,
+    in_terms_of,
+    is_itself,
+    is_long_sum,
+    sizes,
+    unbacked,
+)
 from torch.export._squeezed_sizes import _RANK_WAS_READ
 from torch.fx.experimental.symbolic_shapes import (
     _has_uninterpretable_sympy_function,
@@ -115,8 +122,7 @@ class Side:
 
     def replay(self, path: Path, node: Node) -> None:
         args, kwargs = self.get(path, (node.args, node.kwargs))
-        given = {s for source in node.all_input_nodes for s in symbols(source)}
-        reads_data = bool(unbacked(symbols(node).keys() - given))
+        reads_data = bool(unbacked(node) - unbacked(*node.all_input_nodes))
         with fx_traceback.set_current_meta(node):
             if reads_data and not self.is_outermost and hasattr(node.target, "tags"):
                 tensors = list(filter(torch.is_tensor, pytree.tree_leaves(args)))
@@ -135,16 +141,26 @@ class Side:
     def bind(self, node: Node, value: Any, compare: bool = False) -> None:
         self.values[node.name] = value
         for traced, size in zip(sizes(node.meta.get("val")), sizes(value)):
-            if isinstance(traced, py_sym_types) and traced.node._expr.is_Symbol:
-                known = self.values.setdefault(traced.node._expr, size)
+            if not isinstance(traced, py_sym_types):
+                continue
+            if (expr := traced.node._expr).is_Symbol or is_long_sum(expr):
+                known = self.values.setdefault(expr, size)
                 if compare and known is not size and isinstance(size, torch.SymInt):
                     self._assert(known == size)
 
     def _evaluate(self, expr: sympy.Basic) -> Any:
-        is_known = expr.free_symbols <= self.values.keys()
+        expr, names = in_terms_of(expr, self.values)
+        is_known = all(name in self.values for name in names.values())
         if is_known and not _has_uninterpretable_sympy_function(expr):
-            return sympy_interp(PythonReferenceAnalysis, self.values, expr)
+            values = {symbol: self.values[name] for symbol, name in names.items()}
+            return sympy_interp(PythonReferenceAnalysis, values, expr)
         return None
+
+    def symbols_of(self, facts: list[sympy.Basic]) -> set[sympy.Basic]:
+        names = (in_terms_of(fact, self.values)[1].values() for fact in facts)
+        return {
+            name for group in names for name in group if free_unbacked_symbols(name)
+        }
 
     def _assert(self, condition: Any) -> None:
         if not statically_known_true(condition):
@@ -167,6 +183,13 @@ class Side:
             if isinstance(outer[name], (torch.SymFloat, torch.SymBool)):
                 self.values[name] = _renewed(value)
 
+    def renewed(self, needs: Needs, wanted: list[Any]) -> Side:
+        """With new symbols, in the same graph."""
+        names = [*needs.names, *filter(self.values.__contains__, wanted)]
+        side = Side({n: self.values[n] for n in names}, self.facts, self.is_outermost)
+        side.renew(needs, self)
+        return side
+
     def renew(self, needs: Needs, outer: Side) -> None:
         """Gives new symbols to what has the data-dependent ones of ``outer``."""
         renewed = {s for s in needs.symbols if _has_unbacked(outer.values[s])}
@@ -179,7 +202,7 @@ class Side:
                     self._assert(new >= int(bounds.lower))
                 if bounds.upper.is_Integer and bounds.upper < sys.maxsize - 1:
                     self._assert(new <= int(bounds.upper))
-        self.check([fact for fact in self.facts if fact.free_symbols & renewed])
+        self.check([fact for fact in self.facts if self.symbols_of([fact]) & renewed])
         for name, node in needs.nodes.items():
             is_state = node.op == "placeholder" and name in needs.written
             if not (is_state and self.is_outermost):

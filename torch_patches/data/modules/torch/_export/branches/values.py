@@ -5,6 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any, TYPE_CHECKING
 
+import sympy
+
 import torch
 from torch._export.state_assignments import layout, storages
 from torch._subclasses._tensor_writes import written_nodes
@@ -13,12 +15,19 @@ from torch.types import py_sym_types
 
 
 if TYPE_CHECKING:
-    import sympy
-
     from torch.fx import Node
 
 
-__all__ = ["aliased", "is_itself", "owner", "sizes", "symbols", "unbacked"]
+__all__ = [
+    "aliased",
+    "expressions",
+    "in_terms_of",
+    "is_itself",
+    "is_long_sum",
+    "owner",
+    "sizes",
+    "unbacked",
+]
 
 
 def sizes(value: Any) -> list[Any]:
@@ -29,15 +38,32 @@ def sizes(value: Any) -> list[Any]:
         return list(value.shape)
 
 
-def symbols(node: Node) -> dict[sympy.Symbol, None]:
-    """In its sizes as they were made, before a later branch told more of them."""
-    numbers = (n for n in sizes(node.meta.get("val")) if isinstance(n, py_sym_types))
-    found = (s for n in numbers for s in sorted(n.node._expr.free_symbols, key=str))
-    return dict.fromkeys(found)
+def expressions(node: Node) -> list[sympy.Basic]:
+    """Its symbolic sizes as they were made, before a later branch told more of them."""
+    numbers = sizes(node.meta.get("val"))
+    return [n.node._expr for n in numbers if isinstance(n, py_sym_types)]
 
 
-def unbacked(among: Any) -> set[sympy.Symbol]:
-    return {s for s in among if not isinstance(s, str) and free_unbacked_symbols(s)}
+def unbacked(*nodes: Node) -> set[sympy.Symbol]:
+    return {s for n in nodes for e in expressions(n) for s in free_unbacked_symbols(e)}
+
+
+def is_long_sum(expr: object) -> bool:
+    """As after a cat of many selections. Tracing slows down with each symbol, so a side
+    takes such a size whole."""
+    return isinstance(expr, sympy.Add) and len(free_unbacked_symbols(expr)) > 3
+
+
+def in_terms_of(expr: sympy.Basic, known: Any) -> tuple[sympy.Basic, dict[Any, Any]]:
+    """Puts a symbol for each long sum in ``known``. Also gives what each symbol is."""
+    sums = {}
+    for total in filter(is_long_sum, known if len(expr.free_symbols) > 3 else ()):
+        if total.free_symbols <= expr.free_symbols:
+            symbol, term = sympy.Dummy(integer=True), total.args[-1]
+            short = expr.xreplace({term: symbol - (total - term)})
+            if short.free_symbols.isdisjoint(total.free_symbols):
+                expr, sums[symbol] = short, total
+    return expr, {s: sums.get(s, s) for s in sorted(expr.free_symbols, key=str)}
 
 
 def aliased(node: Node) -> Node | None:
