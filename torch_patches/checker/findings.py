@@ -159,6 +159,8 @@ class Finding:
         if stock is not None and not (self.mended or self.broken):
             if series.ok:
                 yield "Right on stock torch and with the series. It needs no patch."
+            elif "which cures it" in str(series):
+                yield "It fails on stock torch, and with the series but for a switch."
             else:
                 yield "It fails on stock torch and with the series. No patch helps."
 

@@ -397,7 +397,10 @@ def _blame(
     ]:
         value, error = min(earlier, key=lambda pair: pair[1].norm)
         # One that is far more off is a term of the result, and no earlier form of it.
-        if error.norm > 2 * found.norm and not (culprit is actual and differing):
+        is_comparable = value.shape == culprit.shape and not (
+            culprit is actual and differing
+        )
+        if is_comparable and error.norm > 2 * found.norm:
             break
         culprit, found = value, error
     if not culprit.stack or (culprit is actual and differing):
