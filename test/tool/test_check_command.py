@@ -71,7 +71,9 @@ def pretend(trials, monkeypatch):
             everything = ",".join(patch.name for patch in trials.patches)
             return run_with(variables.get("TORCH_PATCHES_ONLY", everything).split(","))
 
-        forks = SimpleNamespace(run=lambda job, names, *_: run_with(names), close=list)
+        forks = SimpleNamespace(
+            run=lambda job, names, *_: run_with(names), expect=list, close=list
+        )
         monkeypatch.setattr(command, "run_script", run_script)
         monkeypatch.setattr(search, "run_script", run_script)
         monkeypatch.setattr(search, "_Forks", lambda trials: forks)

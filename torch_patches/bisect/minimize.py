@@ -12,7 +12,7 @@ from torch_patches.stack.settings import Settings
 # Takes names in the series' order, requirements included. None: it cannot tell.
 Question = Callable[[list[str]], bool | None]
 # Most differences come from one patch.
-_TRIED_ALONE = 3
+TRIED_ALONE = 3
 
 
 class Undecided(TorchPatchesError):
@@ -42,10 +42,10 @@ def fewest(
     names = [patch.name for patch in patches]
     suspects = [name for name in suspects if name in names]
     candidates = list(dict.fromkeys([*suspects, *names]))
-    for name in suspects[:_TRIED_ALONE]:
+    for name in suspects[:TRIED_ALONE]:
         if holds(whole(patches, [name])):
             return [name]
-    count = 2 * _TRIED_ALONE
+    count = 2 * TRIED_ALONE
     while count < 2 * len(suspects) and not holds(whole(patches, suspects[:count])):
         count *= 2
     if count < 2 * len(suspects):

@@ -1,14 +1,15 @@
 """Finds the patches behind a difference between stock torch and the series."""
 
-import functools
 import os
 import sys
 import tempfile
+from collections.abc import Iterable
 from dataclasses import replace
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
+from torch_patches.bisect.minimize import TRIED_ALONE
 from torch_patches.bisect.trials import Trials
 from torch_patches.checker.findings import Finding
 from torch_patches.checker.process import Job, run_script, Script, ScriptRun
@@ -61,7 +62,12 @@ class Search:
                 reports[tuple(names)] = run.reports.get(finding.name)
             return reports[tuple(names)]
 
-        finding.search(patches, report_with, functools.partial(self._suspects, finding))
+        def suspects(step: str) -> list[str]:
+            names = self._suspects(finding, step)
+            self._forks.expect(names[:TRIED_ALONE])
+            return names
+
+        finding.search(patches, report_with, suspects)
 
     def _narrowed(self, findings: list[Finding], steps: list[str]) -> Job:
         options = self._job.options | {"steps": steps}
@@ -109,6 +115,7 @@ class _Forks:
         self._folder = tempfile.TemporaryDirectory(prefix="torch-patches-search-")
         self._script: Script | None = None
         self._written: Texts = {}
+        self._expected: set[str] = set()
         # Where a patch may write, the tree needs real folders and not links to torch's.
         files = {
             path: trials.torch.read(path)
@@ -118,15 +125,16 @@ class _Forks:
         }
         write_shadow(Path(self._folder.name), trials.torch, files)
 
+    def expect(self, names: list[str]) -> None:
+        """Saves starting anew when their turn comes."""
+        self._expected.update(self._trials.files(names))
+
     def run(self, job: Job, names: list[str], timeout: float, show: Any) -> ScriptRun:
         read_stock, files = self._trials.torch.read, self._trials.files(names)
         files |= cache_salt(files, read_stock)
         for path in self._written.keys() | files.keys():
             self._write(path, files[path] if path in files else read_stock(path))
-        modules = {
-            path.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-            for path in self._written
-        }
+        modules = _modules(self._written)
         if (
             not (self._script and self._script.is_alive)
             or modules & self._script.imported
@@ -135,7 +143,7 @@ class _Forks:
                 self._script.close()
             places = [self._folder.name, *filter(None, [os.environ.get("PYTHONPATH")])]
             variables = {"TORCH_PATCHES": "0", "PYTHONPATH": os.pathsep.join(places)}
-            first = replace(job, pause=sorted(modules))
+            first = replace(job, pause=sorted(modules | _modules(self._expected)))
             self._script = Script(first, os.environ | variables)
         return self._script.run_again(job, timeout, show)
 
@@ -155,6 +163,11 @@ class _Forks:
             # Mode "x" cannot write through a link.
             with open(file, "xb") as new:
                 new.write(encode(text))
+
+
+def _modules(paths: Iterable[str]) -> set[str]:
+    stems = (path.removesuffix(".py").removesuffix("/__init__") for path in paths)
+    return {stem.replace("/", ".") for stem in stems}
 
 
 def _blame(outcomes: list[Outcome]) -> dict[str, dict[str, str]]:
