@@ -133,6 +133,16 @@ def test_decoding_follows_the_prefill(size):
     assert fault(report).startswith("on call 2 of decoding after the example")
 
 
+def test_decoding_is_tried_with_the_last_token_of_a_table():
+    body = lambda self, x, at: self.table[x] + at - at[0] * is_exporting()
+    shapes = ({0: Dim("n", min=1)},) * 2
+    ids = torch.tensor([4, 0, 2])
+    model = Model(body, table=signal(5))
+    model.forward = lambda ids, positions: body(model, ids, positions)
+    report = check(model, ids, torch.arange(3), dynamic_shapes=shapes, max_inputs=1)
+    assert "decoding after the example" in fault(report)
+
+
 def test_positions_and_a_mask_follow_a_cache_that_is_an_argument():
     class Step(nn.Module):
         def forward(self, ids, mask, positions, cache):

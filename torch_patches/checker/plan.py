@@ -208,15 +208,20 @@ class Plan:
         if not (positions and tokens):
             return
         axis = (lengths or tokens)[0]
-        calls, done = [self._example], size_at(self._example, axis)
         choice = sizes.shortest(axis)
-        for draw in range(2):
-            call = next(self._variants(sizes.call(choice), draw))
-            shifted = {i: _shifted(call.leaves[i], leaves[i], done) for i in positions}
-            calls.append(_changed(call, shifted))
-            done += size_at(call, axis)
-        label, optional = "decoding after the example", not sizes.is_promised(choice)
-        self._add(Trial(label, calls[:count], optional=optional) for count in (3, 2))
+        step, optional = sizes.call(choice), not sizes.is_promised(choice)
+
+        def after_example(*steps: Call) -> Trial:
+            calls, done = [self._example], size_at(self._example, axis)
+            for call in steps:
+                at = {i: _shifted(call.leaves[i], leaves[i], done) for i in positions}
+                calls.append(_changed(call, at))
+                done += size_at(call, axis)
+            return Trial("decoding after the example", calls, optional=optional)
+
+        # Other tokens may be out of range, and a cache may have room for one step.
+        fresh = [next(self._variants(step, draw)) for draw in range(2)]
+        self._add(after_example(*steps) for steps in (fresh, [step, step], [step]))
 
     def _left_domain(self, trial: Trial, run: Run) -> bool:
         return not trial.given and any(
