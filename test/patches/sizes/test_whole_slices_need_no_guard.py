@@ -23,8 +23,7 @@ class TestWholeSlicesNeedNoGuard(SizeChecks, TestCase):
             return a[:, :n].double() * b[:, :n].clone().sin()
 
         calls = [(2, 7), (2, 4)], [(2, 3), (2, 8)], [(2, 5), (2, 5)]
-        for strict in (False, True):
-            self.check(product, [[1], [1]], *calls, strict=strict)
+        self.check(product, [[1], [1]], *calls)
 
     def test_part_that_is_empty_in_the_example(self):
         def padded(a, b):

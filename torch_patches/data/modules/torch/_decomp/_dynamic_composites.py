@@ -213,7 +213,8 @@ def gradient(
 ) -> Any:
     if edge_order not in (1, 2) or self.dtype == torch.uint8:
         return NotImplemented
-    dims = range(self.dim()) if dim is None else [dim] if isinstance(dim, int) else dim
+    dims = range(self.dim()) if dim is None else dim
+    dims = dims if isinstance(dims, Sequence) else [dims]
     if not isinstance(spacing, Sequence):
         spacing = [1 if spacing is None else spacing] * len(dims)
     if not is_dynamic(*self.shape) or len(spacing) != len(dims):

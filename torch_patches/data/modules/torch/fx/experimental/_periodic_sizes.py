@@ -56,7 +56,7 @@ def _value(expr: sympy.Expr, size: int) -> int:
     values = [_value(arg, size) for arg in expr.args]
     if isinstance(expr, (sympy.Add, sympy.Mul)):
         return sum(values) if expr.is_Add else math.prod(values)
-    return divmod(*values)[0 if isinstance(expr, FloorDiv) else 1]
+    return divmod(values[0], values[1])[0 if isinstance(expr, FloorDiv) else 1]
 
 
 @functools.lru_cache(maxsize=1024)
