@@ -177,6 +177,16 @@ class TestTraceBothBranches(TestCase):
             ):
                 program(-ROWS.abs())
 
+    def test_guard_that_leads_to_an_error_is_kept(self):
+        def f(x):
+            if x.sum() > 0 and x.shape[0] > 3:
+                raise ValueError("too long")
+            return x + 1
+
+        program = export_sides(f, dynamic_shapes=({0: Dim.AUTO},)).module()
+        with self.assertRaisesRegex(AssertionError, "Guard failed"):
+            program(torch.ones(2, 2))
+
     def test_side_with_a_loop_on_data_warns_and_raises(self):
         def counted(x):
             for _ in range(x.argmax().item() if x.sum() > 0 else 0):
@@ -229,6 +239,26 @@ class TestTraceBothBranches(TestCase):
                 last = row * 2
             return last
 
+        def counted(x):
+            return x * len([row for t in [x[x > 0]] for row in t])
+
+        def mean(x):
+            def each(t):
+                for row in t:  # noqa: UP028
+                    yield row
+
+            return sum(each(x[x > 0]))
+
+        def twice(x):
+            total = torch.zeros(())
+            for value in x[x > 0]:
+                total += value
+            for value in x[x < 0]:
+                total -= value
+            return total
+
+        self.assertEqual(export_sides(twice).module()(ROWS), ROWS.abs().sum())
+
         def add(total, state, row):
             total.add_(row)
 
@@ -236,11 +266,13 @@ class TestTraceBothBranches(TestCase):
         for f, cause in (
             (
                 loop(lambda t, state, row: state.update(a=1)),
-                "changes a Python variable",
+                "changes state in Python",
             ),
             (loop(lambda total, s, row: total.add_(next(ticks))), "steps differ"),
             (loop(lambda t, s, row: True), "left before its end"),
             (loop(lambda t, s, row: row.neg_()), "tensor that it loops over"),
+            (counted, "used after it|number of steps|Python loop over data"),
+            (mean, "Python loop over data"),
             (last_row, "used after it"),
             (loop(add, lambda t: itertools.islice(t, 1)), "Python loop over data"),
             (loop(lambda t, s, row: bool(row[1] > 0)), "data-dependent expression"),
@@ -316,7 +348,7 @@ class TestTraceBothBranches(TestCase):
 
         model = Stateful(step)
         model.last = torch.zeros(4, 2)
-        with self.assertRaisesRegex(RuntimeError, "assigns last after it"):
+        with self.assertRaisesRegex(RuntimeError, "the tensor last after it"):
             export_sides(model)
 
     def test_preserved_signature(self):

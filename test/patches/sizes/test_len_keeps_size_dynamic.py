@@ -31,6 +31,11 @@ class TestLenKeepsSizeDynamic(TestCase):
 
         self.assert_follows(f)
 
+    def test_automatic_size_is_an_int(self):
+        model, x = Function(lambda x: x * {4: 2}[len(x)]), torch.ones(4)
+        ep = export(model, (x,), dynamic_shapes=({0: Dim.AUTO},))
+        self.assertEqual(ep.module()(x), x * 2)
+
     def test_errors_are_pythons_and_leave_the_builtin(self):
         before = builtins.len
         for f in (lambda x: len(x.sum()), lambda x: len(3)):

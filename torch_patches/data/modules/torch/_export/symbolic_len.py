@@ -12,6 +12,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
+from torch._subclasses._size_constants import may_specialize
 
 
 __all__ = ["symbolic_len"]
@@ -22,7 +23,10 @@ _is_replaced = ContextVar("len_is_replaced", default=False)
 
 def _length(value: Any, /) -> Any:
     if getattr(type(value), "__len__", None) is torch.Tensor.__len__:
-        return value.__len__()
+        size = value.__len__()
+        # With Dim.AUTO the model may need an int, and export is free to fix the size.
+        is_optional = isinstance(size, torch.SymInt) and may_specialize(size)
+        return int(size) if is_optional else size
     return _len(value)
 
 

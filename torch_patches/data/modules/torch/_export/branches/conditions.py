@@ -67,6 +67,7 @@ class Route:
         self.at_first_branch = at_first_branch
         # Once it is, further traces only follow it.
         self.is_settled = False
+        self.skips_loops = False
         self.start_trace(None)
 
     def start_trace(self, tracer: Any) -> None:
@@ -144,12 +145,12 @@ def answer_or_raise(node: Any, error: GuardOnDataDependentSymNode) -> bool:
     raise error
 
 
-def _truth(t: torch.Tensor) -> bool:
-    return bool((t if t.dtype == torch.bool else t != 0).item())
+def _truth(input: torch.Tensor) -> bool:
+    return bool((input if input.dtype == torch.bool else input != 0).item())
 
 
-def _equal(a: torch.Tensor, b: torch.Tensor) -> bool:
-    return a.shape == b.shape and _truth((a == b).all())
+def _equal(input: torch.Tensor, other: torch.Tensor) -> bool:
+    return input.shape == other.shape and _truth((input == other).all())
 
 
 def _allclose(*args: Any, **kwargs: Any) -> bool:

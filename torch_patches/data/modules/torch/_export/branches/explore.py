@@ -47,6 +47,8 @@ class _Search:
         self.runs: list[Run] = []
         self.failures: dict[tuple[Decision, ...], str] = {}
         self.untraced: dict[tuple[Decision, ...], str] = {}
+        # The shape environments of the paths on which the model raises.
+        self.raising: list[Any] = []
         self.pending: list[list[Decision]] = [[]]
 
     def _give_up(self, route: list[Decision], line: str, cause: str) -> None:
@@ -88,6 +90,7 @@ class _Search:
             message, line = describe(error)
             if line is None:
                 self.failures[tuple(route)] = message
+                self.raising.append(run.shape_env)
             else:
                 self._give_up(route, line, message)
         else:
@@ -132,7 +135,10 @@ class _Search:
         self._check_state(paths)
         for message in self.untraced.values():
             warnings.warn(f"{message}. The program raises there.", stacklevel=2)
-        return export_joined(self.export, self.options, Join(paths, self.failures))
+        traces = [*(path.artifact.fake_mode.shape_env for path in paths), *self.raising]
+        return export_joined(
+            self.export, self.options, Join(paths, self.failures), traces
+        )
 
     def _check_state(self, paths: list[Path]) -> None:
         """Later calls were checked along one path, but may take another."""
@@ -144,7 +150,7 @@ class _Search:
                 if name in run.doubts or not (name in registered or is_unread):
                     raise refusal(
                         run.route.decisions[0].place,
-                        f"forward assigns {name} after it, and a call that takes another "
+                        f"forward assigns the tensor {name} after it, and a call that takes another "
                         "path might read that. Make it a buffer that keeps its shape and "
                         "dtype, or assign it before the branch",
                     )

@@ -1,12 +1,14 @@
 """Traces ``for row in tensor`` of data-dependent length, where one step stands for all.
 
 That holds if a step leaves Python's state as it found it, and hands on nothing but writes
-to tensors. Two steps are traced, which also shows state that is out of sight.
+to tensors. Some state is out of sight. So two steps are traced, which must be alike, and
+the rest of forward must be as it is after no step.
 """
 
 from __future__ import annotations
 
 import dis
+import inspect
 import itertools
 from typing import Any, NamedTuple, TYPE_CHECKING
 
@@ -26,7 +28,15 @@ if TYPE_CHECKING:
     from torch.fx import Graph, Node
 
 
-__all__ = ["fold_loops", "is_for_statement", "Loop", "loop_step", "rows", "UnevenLoop"]
+__all__ = [
+    "fold_loops",
+    "is_for_statement",
+    "Loop",
+    "loop_step",
+    "outline",
+    "rows",
+    "UnevenLoop",
+]
 
 
 class UnevenLoop(RuntimeError):
@@ -43,35 +53,45 @@ def loop_step(count: object, place: str) -> None:
 
 
 def is_for_statement(frame: FrameType) -> bool:
-    """Otherwise what iterates, such as ``zip`` or ``list``, could count the steps."""
-    following = (
-        i for i in dis.get_instructions(frame.f_code) if i.offset >= frame.f_lasti
-    )
+    """Otherwise something else could count the steps: ``zip``, or a generator's user."""
+    code = frame.f_code
+    following = (i for i in dis.get_instructions(code) if i.offset >= frame.f_lasti)
     names = (i.opname for i in following if i.opname != "EXTENDED_ARG")
-    return list(itertools.islice(names, 2)) == ["GET_ITER", "FOR_ITER"]
+    is_for = list(itertools.islice(names, 2)) == ["GET_ITER", "FOR_ITER"]
+    return is_for and not code.co_flags & inspect.CO_GENERATOR
 
 
-def _python_state(frame: FrameType, names: list[str], model: Any) -> list[Any]:
-    found = [frame.f_locals.get(name) for name in names]
-    found += [*dict(reachable(model)).values(), *state_of(model).values()]
-    seen = set()
-    for value in found:
-        if id(value) not in seen:
-            seen.add(id(value))
-            found += [item for _, item in entries(value)]
+def _held(value: Any) -> list[Any]:
+    found, seen = [value], set()
+    for item in found:
+        if id(item) not in seen:
+            seen.add(id(item))
+            found += [inner for _, inner in entries(item)]
     return found
 
 
+def _python_state(frame: FrameType, model: Any) -> dict[str, list[Any]]:
+    """What each name leads to. Where a tensor goes, the graph shows."""
+    names = [name for name in frame.f_code.co_names if name in frame.f_globals]
+    variables = {name: frame.f_globals[name] for name in names} | dict(frame.f_locals)
+    state = {n: [] if torch.is_tensor(v) else _held(v) for n, v in variables.items()}
+    held = [*dict(reachable(model)).values(), *state_of(model).values()]
+    return state | {"an attribute of the model": held}
+
+
 def rows(t: torch.Tensor, frame: FrameType, route: Any) -> Iterator[torch.Tensor]:
+    if route.skips_loops:
+        return
     route.open_loop = place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
-    names = list(frame.f_locals)
-    before = _python_state(frame, names, route.model)
+    before = _python_state(frame, route.model)
     for _ in range(2):
         route.mark(loop_step, t.shape[0], place)
         index = torch.zeros(1, dtype=torch.int64, device=t.device)
         yield t.index_select(0, index).squeeze(0)
-        if [*map(id, before)] != [*map(id, _python_state(frame, names, route.model))]:
-            raise UnevenLoop(place, "a step changes a Python variable or container")
+        after = _python_state(frame, route.model)
+        for name, held in before.items():
+            if [*map(id, held)] != [*map(id, after.get(name, ()))]:
+                raise UnevenLoop(place, f"a step changes {name} in Python")
     route.mark(loop_step, t.shape[0], place)
     route.open_loop = None
 
@@ -106,17 +126,26 @@ def _set_apart(start: Node, steps: list[Node]) -> None:
             node.replace_all_uses_with(source)
 
 
-def _text(step: list[Node], attributes: dict[str, Any]) -> list[str]:
+def outline(nodes: list[Node], attributes: dict[str, Any]) -> list[str]:
+    """Equal for the same calls, whatever their names and the order of their sizes."""
+    is_size = {n: isinstance(n.meta.get("val"), py_sym_types) for n in nodes}
+    calls = [n for n in nodes if n.op != "get_attr" and not is_size[n]]
+    position = {node: index for index, node in enumerate(calls)}
+
     def name(node: Node) -> object:
+        while node in position and is_itself(node):
+            node = aliased(node)
+        if isinstance(node.meta.get("val"), py_sym_types):
+            return node.target, map_arg(node.args, name)
         if node.op != "get_attr":
-            return step.index(node) if node in step else node.name
+            return position.get(node, node.name)
         value = attributes[node.target]
         if isinstance(value, torch.fx.GraphModule):
             return value.code
         with torch._C.DisableTorchFunction(), _disable_current_modes():
-            return value.tolist() if value.numel() < 256 else id(value)
+            is_small = torch.is_tensor(value) and value.numel() < 256
+            return value.tolist() if is_small else id(value)
 
-    calls = (node for node in step if node.op != "get_attr")
     return [f"{n.target} {map_arg((n.args, n.kwargs), name)}" for n in calls]
 
 
@@ -131,7 +160,7 @@ def fold_loops(graph: Graph, attributes: dict[str, Any]) -> dict[Node, Loop]:
         for step in (first, second):
             if any(u not in step for n in step if n.op != "get_attr" for u in n.users):
                 raise UnevenLoop(place, "a tensor that a step makes is used after it")
-        if _text(first, attributes) != _text(second, attributes):
+        if outline(first, attributes) != outline(second, attributes):
             raise UnevenLoop(place, "its steps differ")
         written = dict.fromkeys(owner(w) for node in first for w in written_nodes(node))
         if {first[1], owner(first[1].args[0])} & written.keys():

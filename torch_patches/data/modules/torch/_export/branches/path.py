@@ -11,7 +11,7 @@ from typing import Any, TYPE_CHECKING
 
 import torch
 from torch._export.branches.conditions import branch, Route
-from torch._export.branches.loops import fold_loops, loop_step
+from torch._export.branches.loops import fold_loops, loop_step, outline
 from torch._export.branches.values import owner
 from torch._subclasses._tensor_writes import written_nodes
 from torch.fx import Graph, GraphModule, Node
@@ -79,6 +79,10 @@ class Path:
         written = (w for node in self.nodes_from(depth) for w in written_nodes(node))
         owners = dict.fromkeys(map(owner, written))
         return [n for n in owners if self.depth[n] < depth or n.op == "get_attr"]
+
+    def outline_without_loops(self) -> list[str]:
+        steps = {n for mark, loop in self.loops.items() for n in (mark, *loop.nodes)}
+        return outline([n for n in self.graph.nodes if n not in steps], self.attributes)
 
     def text(self, depth: int) -> list[str]:
         """Equal for paths that did the same in a segment."""

@@ -24,7 +24,7 @@ __all__ = ["export_joined"]
 class _StandIn(torch.nn.Module):
     """Has the state of ``model``, without its hooks, which the paths have recorded."""
 
-    def __init__(self, model: torch.nn.Module, join: Join) -> None:
+    def __init__(self, model: torch.nn.Module, join: Join, traces: list[Any]) -> None:
         super().__init__()
         self._parameters, self._buffers = model._parameters, model._buffers
         self._modules = model._modules
@@ -32,8 +32,8 @@ class _StandIn(torch.nn.Module):
         state += [t for _, t in model.named_buffers(remove_duplicate=False)]
 
         def forward(*args: Any, **kwargs: Any) -> Any:
-            for path in join.paths:
-                _repeat_guards(path.artifact.fake_mode.shape_env)
+            for shape_env in traces:
+                _repeat_guards(shape_env)
             outputs = join([*state, *pytree.tree_leaves((args, kwargs))])
             return pytree.tree_unflatten(outputs, join.paths[0].artifact.out_spec)
 
@@ -51,13 +51,18 @@ def _repeat_guards(traced: Any) -> None:
     _facts(shape_env).unguarded |= _facts(traced).unguarded
 
 
-def export_joined(export: Callable[..., Any], options: Any, join: Join) -> Any:
+def export_joined(
+    export: Callable[..., Any], options: Any, join: Join, traces: list[Any]
+) -> Any:
+    """``traces`` are the shape environments whose guards the program takes on."""
+
     def to_aten(*args: Any, transform: Any, **kwargs: Any) -> Any:
         check_guards = kwargs.pop("produce_guards_callback")
 
         def replaying(trace: Callable[..., Any]) -> Callable[..., Any]:
             def run(stack: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-                return transform(trace)(stack, _StandIn(model, join), *args, **kwargs)
+                stand_in = _StandIn(model, join, traces)
+                return transform(trace)(stack, stand_in, *args, **kwargs)
 
             return run
 

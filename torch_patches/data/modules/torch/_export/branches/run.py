@@ -30,11 +30,16 @@ if TYPE_CHECKING:
 __all__ = ["describe", "Run"]
 
 
+class _Traced(Exception):
+    """The path is all that was wanted of this export."""
+
+
 class Run:
     def __init__(self, given: list[Decision], options: dict[str, Any]) -> None:
         self.options, self.model = options, options["mod"]
         self.route = Route(self.model, given, config.max_branch_paths, self._note_state)
         self.error: Exception | None = None
+        self.shape_env: Any = None
         self.path: Path | None = None
         self.at_first_branch: dict[str, Any] | None = None
         # What forward assigned after a branch, with the value that it had.
@@ -56,6 +61,7 @@ class Run:
                     raise UnevenLoop(place, "it is left before its end")
             except Exception as error:
                 self.error = None if self.route.is_settled else error
+                self.shape_env = torch._guards.detect_fake_mode().shape_env
                 raise
             if not self.route.is_settled and (before := self.at_first_branch):
                 for name, new in (dict.fromkeys(before) | self._state()).items():
@@ -81,10 +87,12 @@ class Run:
                 return transform(run)
 
             def keep(gm: torch.fx.GraphModule) -> None:
-                if self.route.has_marks:
+                if self.route.has_marks or self.route.skips_loops:
                     self.route.finish(torch._guards.detect_fake_mode().shape_env)
                     self.path = Path(gm, self.route)
                     self.doubts = set(found.doubts if (found := findings.get()) else ())
+                if self.route.skips_loops:
+                    raise _Traced
                 check_guards(gm)
 
             with TensorConditions():
@@ -95,6 +103,24 @@ class Run:
         return export(**options | {"_to_aten_func": to_aten})
 
     def export(self, export: Callable[..., Any]) -> Any:
+        artifact = self._export_calls(export)
+        if self.path and self.path.loops:
+            other = Run(self.route.decisions, self.options)
+            other.route.skips_loops = True
+            cause = None
+            try:
+                other._export_calls(export)
+            except Exception as error:
+                cause = None if isinstance(error, _Traced) else error
+            expected = self.path.outline_without_loops()
+            if not other.path or other.path.outline_without_loops() != expected:
+                place = next(iter(self.path.loops.values())).place
+                raise UnevenLoop(
+                    place, "what follows depends on its number of steps"
+                ) from cause
+        return artifact
+
+    def _export_calls(self, export: Callable[..., Any]) -> Any:
         token = current_route.set(self.route)
         hook = self.model.register_forward_pre_hook(lambda *_: self.route.start_call())
         try:
