@@ -11,11 +11,13 @@ import torch
 @program(
     "inductor",
     "aoti_checks_guards",
+    "assertion_messages_compile",
     "noop_arithmetic_returns_new_tensor",
     "reinplacing_returns_new_tensor",
 )
 def compile_cache_update_with_unit_gain():
     def forward(self, x):
+        torch._assert_async(x.isfinite().all(), "not finite")
         self.cache.index_copy_(0, self.rows, x * 1.0)
         return [self.cache.sum(0) * torch.ones(4), self.cache[:3] + 1]
 
