@@ -266,7 +266,7 @@ class TestTraceBothBranches(TestCase):
         for f, cause in (
             (
                 loop(lambda t, state, row: state.update(a=1)),
-                "changes state in Python",
+                "change state in Python",
             ),
             (loop(lambda total, s, row: total.add_(next(ticks))), "steps differ"),
             (loop(lambda t, s, row: True), "left before its end"),

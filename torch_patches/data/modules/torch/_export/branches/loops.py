@@ -10,6 +10,7 @@ from __future__ import annotations
 import dis
 import inspect
 import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple, TYPE_CHECKING
 
 import torch
@@ -22,7 +23,6 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
     from types import FrameType
 
     from torch.fx import Graph, Node
@@ -66,7 +66,7 @@ def _held(value: Any) -> list[Any]:
     for item in found:
         if id(item) not in seen:
             seen.add(id(item))
-            found += [inner for _, inner in entries(item)]
+            found += item if type(item) is set else [v for _, v in entries(item)]
     return found
 
 
@@ -90,8 +90,10 @@ def rows(t: torch.Tensor, frame: FrameType, route: Any) -> Iterator[torch.Tensor
         yield t.index_select(0, index).squeeze(0)
         after = _python_state(frame, route.model)
         for name, held in before.items():
-            if [*map(id, held)] != [*map(id, after.get(name, ()))]:
-                raise UnevenLoop(place, f"a step changes {name} in Python")
+            # Nothing shows whether an iterator has moved on.
+            may_move = any(issubclass(type(item), Iterator) for item in held)
+            if may_move or [*map(id, held)] != [*map(id, after.get(name, ()))]:
+                raise UnevenLoop(place, f"a step may change {name} in Python")
     route.mark(loop_step, t.shape[0], place)
     route.open_loop = None
 
