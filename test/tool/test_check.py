@@ -367,3 +367,19 @@ def test_what_a_hook_collects_and_numpy_generators_are_put_back():
 def test_bad_arguments(model, args, options, message):
     with pytest.raises(UsageError, match=message):
         torch_patches.check(model, args, **options)
+
+
+def test_nothing_to_compare_with_is_an_error():
+    with pytest.raises(UsageError, match="returns only NaN"):
+        check(Model(lambda self, x: x * torch.nan), signal(3))
+
+
+def test_a_shape_that_rounding_moves_does_not_excuse_every_error():
+    model = Model(lambda self, x: x[x >= 0.3] * (1 + is_exporting()))
+    assert check(model, torch.tensor([0.3, 0.7, 0.1]), max_inputs=0).wrong
+
+
+def test_a_tolerance_that_excuses_a_cast_to_half_says_so():
+    model = Model(lambda self, x: x + (x.half() if is_exporting() else x).float() / 999)
+    report = check(model, signal(64), rtol=1e-4)
+    assert report.cells["module"].verdict == "waived", report

@@ -139,6 +139,47 @@ def test_a_stale_file_fails_and_is_not_overwritten(tmp_path):
     assert "are not close" in python(tmp_path / "bug" / "repro_2.py").stderr
 
 
+@pytest.mark.parametrize("reports", [{}, {NAME: Report("M", {"module": RIGHT})}])
+def test_a_file_that_the_script_writes_is_put_back(run, tmp_path, monkeypatch, reports):
+    file, weights = tmp_path / "m.onnx", tmp_path / "m.onnx.data"
+    file.write_text("old")
+    weights.write_text("weights")
+
+    def run_script(*arguments):
+        file.write_text("new")
+        weights.unlink()
+        return ScriptRun(reports)
+
+    monkeypatch.setattr(command, "run_script", run_script)
+    with pytest.raises(TorchPatchesError, match="put back" if reports else "never"):
+        run("--program", "m.onnx")
+    assert (file.read_text(), weights.read_text()) == ("old", "weights")
+
+
+@pytest.mark.parametrize("name", ["repro.py", "repro.pt"])
+def test_a_reproduction_overwrites_no_other_file(tmp_path, name):
+    from torch_patches.checker.repro import write_repro
+
+    report = Report("M", {"module": WRONG}, failures={"module": {"calls": []}})
+    job = Job(__file__, [], repro=str(tmp_path))
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(TorchPatchesError, match="would overwrite"):
+        write_repro(job, report, NAME, 1)
+    assert (tmp_path / name).read_text() == "mine"
+    (tmp_path / name).unlink()
+    assert write_repro(job, report, NAME, 1) == write_repro(job, report, NAME, 1)
+
+
+def test_a_reproduction_copies_a_pruned_model():
+    import torch
+    from torch.nn.utils import prune
+    from torch_patches.checker.repro_script import copy_of
+
+    model, x = prune.identity(torch.nn.Linear(2, 2), "weight"), torch.ones(2)
+    other = copy_of(model)
+    assert other.bias is not model.bias and torch.equal(other(x), model(x))
+
+
 SCRIPT = """\
 import os, signal, sys
 assert "torch" not in sys.modules and __name__ == "__main__"
@@ -208,6 +249,7 @@ def test_a_script_that_hangs(run):
         (["--program", "absent.pt2"], "no file absent.pt2"),
         (["--steps", "x"], "no step"),
         (["--waive", "aot:output"], "Did you mean 'aoti'"),
+        (["--waive", "."], "not of the form"),
         (["--rtol", "-1"], "from 0 up"),
     ],
 )
@@ -308,6 +350,12 @@ def test_a_script_that_fails_after_its_export(run, pretend, capsys):
     assert run() == 2
     out, err = capsys.readouterr()
     assert "unflatten" in out and "raised OSError: full" in err and "last words" in err
+
+
+def test_inputs_that_no_model_takes(run, pretend, capsys):
+    pretend(lambda names: RIGHT)
+    assert run("--inputs", __file__) == 2
+    assert "no model took any of the inputs" in capsys.readouterr().err
 
 
 def test_the_command_does_not_import_torch():

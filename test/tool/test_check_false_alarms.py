@@ -134,3 +134,11 @@ def test_a_transformers_model():
     model, mask = transformers.BertModel(config).eval(), torch.ones_like(ids)
     report = check(model, ids, mask, dynamic_shapes=(sizes, sizes), max_size=16)
     assert report and report.cells["module"].compared > 12, report
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.float8_e4m3fn])
+def test_an_input_whose_type_has_no_arithmetic(dtype):
+    example = (signal(4, 3).abs() * 9).to(dtype)
+    model = Model(lambda self, x: x.float())
+    report = check(model, example, dynamic_shapes=({0: Dim("n", max=9)},))
+    assert report and not report.dropped, report

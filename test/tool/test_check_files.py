@@ -73,7 +73,21 @@ def test_a_program_in_memory_takes_further_steps_and_keeps_its_state():
     program = torch.export.export(copy.deepcopy(model), (signal(3, 2),))
     report = check(model, (signal(3, 2),), program=program, steps=["unflatten"])
     assert report and list(report.cells) == ["module", "unflatten"]
+    assert check(model, (signal(3, 2),), program=program)
     assert program.state_dict["num_batches_tracked"] == 0
+
+
+@pytest.mark.parametrize(
+    ("rows", "taken"), [(1, None), (4, None), (4, ({0: Dim("n", max=8)},))]
+)
+def test_a_program_that_takes_less_than_is_declared(rows, taken):
+    model, args = nn.Tanh(), (signal(rows, 2),)
+    program = torch.export.export(model, args, dynamic_shapes=taken)
+    assert check(model, args, program=program, dynamic_shapes=taken)
+    report = check(
+        model, args, program=program, dynamic_shapes=({0: Dim("n", max=20)},)
+    )
+    assert report.cells["module"].verdict == "narrow"
 
 
 @pytest.mark.slow
@@ -110,6 +124,9 @@ def test_an_onnx_file(tmp_path):
     assert report.cells["onnx"].notes[0].startswith("first differs in second (Linear)")
     with pytest.raises(UsageError, match="other inputs: it takes x, pairs, shift"):
         check(nn.ReLU(), ARGS[:1], program=path)
+    torch.onnx.export(torch.export.export(nn.Tanh(), ARGS[:1])).save(path)
+    report = check(nn.Tanh(), ARGS[:1], program=path, dynamic_shapes=({0: ROWS},))
+    assert report.cells["onnx"].verdict == "narrow", report
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(UsageError, match="net.onnx is damaged"):
         check(Net(), ARGS, KWARGS, program=path)

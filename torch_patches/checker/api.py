@@ -152,6 +152,8 @@ class _Check:
         self.guards: dict[str, Stack] = {}
 
     def close(self) -> None:
+        if self.shipped and self.program is not None:
+            self.state.restore()
         self.reference.start.restore()
 
     def export(self, steps: list[str], **options: Any) -> None:
@@ -170,10 +172,10 @@ class _Check:
             raise UsageError(f"{shipped.name} is compiled, so it has no further steps.")
         self.example.calls = [shipped.example]
         self._start([shipped.step, *(step for step in steps if step != "export")])
-        self.shipped, self.signature = shipped, shipped.signature
-        self.program = shipped.program
+        self.program, self.signature = shipped.program, shipped.signature
         if self.program is not None:
             self._keep_state()
+        self.shipped = shipped
 
     def plan(
         self,
@@ -189,7 +191,7 @@ class _Check:
             for axis in declared.keys() & formulas.keys():
                 low, high, _ = declared[axis]
                 self.signature.ranges[formulas[axis]] = max(low, 1), high
-            declared = {}
+            declared = self.signature.short_of(declared)
         call, reference = self.example.calls[0], self.reference
         names, largest = call.names(reference.model), reference.largest_tensor
         sizes = DynamicSizes(self.signature, declared, call, names, largest)
@@ -202,6 +204,7 @@ class _Check:
             elif self.program is not None:
                 plan.add_stale_tokens(self.program.state_dict)
         plan.add_rows()
+        plan.require_numbers()
         report = self.report
         report.inputs = [trial.label for trial, _ in plan.trials]
         report.dropped = plan.dropped
@@ -301,8 +304,13 @@ class _Check:
             values = places(subject.run(self.example, self.expected))
             for place, value in places(self.expected).items():
                 found = gap(values.get(place, value), value, None)
-                if found and not self.waivers.find(judge.step, place[1]):
-                    judge.find(Fault(self.example, place, found.text, (0, 0)))
+                if not found:
+                    continue
+                fault = Fault(self.example, place, found.text, (0, 0))
+                if waiver := self.waivers.find(judge.step, place[1]):
+                    judge.cell.waived.setdefault(waiver.text, f"{fault}; {notes[0]}")
+                else:
+                    judge.find(fault)
                     judge.cell.notes = notes
                     return
 

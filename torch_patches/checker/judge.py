@@ -1,9 +1,11 @@
 """Gives a step its verdict."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import torch
 from torch_patches.checker.calls import Trial
 from torch_patches.checker.compare import gap
 from torch_patches.checker.observe import Run
@@ -16,7 +18,7 @@ from torch_patches.checker.waivers import Waivers
 # Guards raise no exception type of their own.
 _GUARD = re.compile(
     "Guard failed|Expected input at|Runtime assertion failed|Invalid value range for"
-    "|dim value"
+    "|dim value|Got invalid dimensions"
 )
 # How many times the effect of a nudge an error may be, and still count as rounding.
 _NOISE_MARGIN = 4
@@ -51,6 +53,10 @@ class Judge:
     #: What the verdict rests on: the trial, and any wrong result in it.
     trial: Trial | None = None
     fault: Fault | None = None
+    #: The paths that agreed in some trial, and the faults that only unbounded noise
+    #: excused, as where rounding changes a shape.
+    agreed: set[str] = field(default_factory=set)
+    unproven: list[Fault] = field(default_factory=list)
 
     def judge(self, subject: Subject, trials: list[tuple[Trial, Run]]) -> None:
         """A wrong result outweighs an error, and that a guard."""
@@ -71,6 +77,9 @@ class Judge:
             elif cell.verdict == "right" and not trial.doubtful:
                 self.trial, cell.verdict = trial, "refused"
                 cell.detail = f"{trial.where(len(run.calls))}: {error}"
+        for fault in self.unproven:
+            if fault.place[1] not in self.agreed:
+                return self.find(fault)
         if cell.verdict == "right" and turned_down:
             self.trial, cell.verdict = turned_down, "narrow"
             (label, error), *others = cell.declined.items()
@@ -113,9 +122,16 @@ class Judge:
                     excused = Fault(trial, place, usual.text)
                     self.cell.waived.setdefault(waiver.text, str(excused))
             elif found and self._is_noise(trial, run, expected, place, found.norm):
-                continue
+                if not waiver and self._is_unbounded(trial, expected, place):
+                    self.unproven.append(
+                        Fault(trial, place, found.text, found.tolerances)
+                    )
+                    continue
+                found = None
             if found:
                 yield Fault(trial, place, found.text, found.tolerances)
+            elif not torch.is_tensor(value) or value.numel():
+                self.agreed.add(place[1])
         for index, (seen, wanted) in calls:
             shared = seen.aliases - wanted.aliases
             yield from among(
@@ -125,6 +141,10 @@ class Judge:
             yield from among(
                 lost, index, "is overwritten by a later call, unlike eager's"
             )
+
+    def _is_unbounded(self, trial: Trial, expected: Run, place: Place) -> bool:
+        noise = {} if expected.draws else self.reference.noise(trial, expected)
+        return noise.get(place) == math.inf
 
     def _is_noise(
         self, trial: Trial, run: Run, expected: Run, place: Place, error: float

@@ -22,7 +22,9 @@ from torch_patches.checker.values import (
     extremes,
     is_position,
     varied,
+    widened,
 )
+from torch_patches.errors import UsageError
 
 
 _DRAWS = 3
@@ -48,6 +50,20 @@ class Plan:
     def add_given(self, calls: Iterable[Call]) -> None:
         for index, call in enumerate(calls):
             self._add([Trial(f"inputs[{index}]", [call], given=True)])
+
+    def require_numbers(self) -> None:
+        """NaN equals NaN, so any program would pass."""
+        outputs = [
+            value
+            for _, run in self.trials
+            for call in run.calls
+            for value in call.outputs.values()
+            if torch.is_tensor(value) and value.numel()
+        ]
+        if outputs and all((value != value).all() for value in outputs):
+            raise UsageError(
+                "The eager model returns only NaN, so there is nothing to compare with."
+            )
 
     def add_generated(
         self, sizes: DynamicSizes, max_size: int | None, max_inputs: int, program: Any
@@ -244,7 +260,7 @@ class Plan:
         fresh = {i: varied(self._names[i], call.leaves[i], draw) for i in tensors}
         scaled = {
             i: laid_out_like(
-                call.leaves[i], call.leaves[i].detach() * 0.9 ** (draw + 1)
+                call.leaves[i], widened(call.leaves[i]) * 0.9 ** (draw + 1)
             )
             for i in floats
         }

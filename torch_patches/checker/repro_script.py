@@ -100,6 +100,13 @@ def compare(actual: dict[str, Any], expected: dict[str, Any]) -> None:
             assert have == want, f"the program gives {have}, the model {want}"
 
 
+def copy_of(model: torch.nn.Module) -> torch.nn.Module:
+    """deepcopy refuses the computed tensors that weight_norm and pruning keep."""
+    held = pytree.tree_leaves([vars(module) for module in model.modules()])
+    computed = [x for x in held if torch.is_tensor(x) and not x.is_leaf]
+    return copy.deepcopy(model, {id(x): x.detach().clone() for x in computed})
+
+
 def main() -> None:
     export, models = torch.export.export, []
 
@@ -110,7 +117,7 @@ def main() -> None:
         torch.export.export = export
         # SystemExit gets past a script that catches the errors of its export.
         try:
-            expected = run(copy.deepcopy(mod))
+            expected = run(copy_of(mod))
             compare(
                 run(take_step(mod, lambda: export(mod, *args, **options))), expected
             )

@@ -84,6 +84,18 @@ class Signature:
                 formulas[leaf, None] = taken.value
         return formulas
 
+    def short_of(self, declared: dict[Axis, Declared]) -> dict[Axis, Declared]:
+        """The declared sizes that this has fixed, or that it ends too early."""
+        short = {}
+        for axis, formula in self.formulas().items():
+            if asked := declared.get(axis):
+                low, high = self.ranges.get(formula, (0, math.inf))
+                if formula.is_number:
+                    short[axis] = asked
+                elif high < asked.high < math.inf:
+                    short[axis] = Declared(max(low, 1), asked.high, False)
+        return short
+
     def require_fit(self, example: Call, names: list[str], file: str) -> None:
         for leaf, taken in self.inputs.items():
             given = Input.of(example.leaves[leaf])
@@ -146,7 +158,7 @@ def declared_ranges(
         )
         for leaf, x in enumerate(pytree.tree_leaves((args, kwargs)))
         for dim, size in (children(shapes.get(id(x))) or {}).items()
-        if hasattr(size, "min")
+        if hasattr(size, "min") and x.ndim
         if getattr(size, "type", "") != torch.export.Dim.STATIC.type
     }
 

@@ -48,8 +48,9 @@ class DynamicSizes:
         self._formulas = {
             axis: formula
             for axis, formula in signature.formulas().items()
-            # Export may take a size of 0 or 1 to be static, whatever is declared.
-            if formula.free_symbols or (axis in declared and formula > 1)
+            if formula.free_symbols
+            # Export may take a size of 0 or 1 to be static, whatever is hinted.
+            or (axis in declared and (formula > 1 or not declared[axis].is_hint))
         }
         #: The range of each size, by the user's word if there is one.
         self._bounds = {
@@ -270,6 +271,8 @@ class DynamicSizes:
     def _is_restricted(self, axis: Axis) -> bool:
         """Whether export fixed a size, made it a multiple, or tied a height to a width."""
         formula = self._formulas[axis]
+        if formula.is_number and axis in self._declared:
+            return True
         related = [
             other
             for other, f in self._formulas.items()

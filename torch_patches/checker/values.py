@@ -29,13 +29,22 @@ def can_vary(value: object) -> bool:
     )
 
 
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    """In a type that has arithmetic, which float8 and most unsigned ones lack."""
+    tensor = tensor.detach()
+    if tensor.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        return tensor.long()
+    is_float8 = tensor.is_floating_point() and tensor.element_size() == 1
+    return tensor.float() if is_float8 else tensor
+
+
 def resized(example: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     """Stretch the example, so that padding stays at the end and ids stay in range."""
     if tuple(shape) == example.shape:
         return example
     if not example.numel() or 0 in shape:
         return laid_out_like(example, torch.zeros(shape))
-    result = source = example.detach().cpu()
+    result = source = widened(example).cpu()
     for dim, (old, new) in enumerate(zip(example.shape, shape)):
         result = result.index_select(dim, torch.arange(new) * old // new)
     if _is_causal(source):
@@ -49,7 +58,7 @@ def resized(example: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
 
 def varied(name: str, example: torch.Tensor, draw: int) -> torch.Tensor:
     """Other values of the same shape, from torch's global generator."""
-    source = example.detach().cpu()
+    source = widened(example).cpu()
     if source.is_complex():
         values = torch.randn_like(source) * source.abs().mean()
     elif _is_mask(name, source):
@@ -63,7 +72,7 @@ def varied(name: str, example: torch.Tensor, draw: int) -> torch.Tensor:
 
 def extremes(name: str, example: torch.Tensor) -> dict[str, torch.Tensor]:
     """Values far from the example's, which may take the other side of a branch."""
-    x = example.detach()
+    x = widened(example)
     if x.is_complex() or is_position(name, x) or _is_causal(x.cpu()):
         return {}
     if _is_mask(name, x.cpu()):

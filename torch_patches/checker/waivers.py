@@ -40,6 +40,9 @@ class Waiver:
                     f"There is no step {step!r}.{suggestion(step, _STEPS)}"
                 )
             step, place = "", target
+        # It would cover everything.
+        if place and not _keys(place, ()):
+            raise UsageError(f"The waiver {text!r} is not of the form {SYNTAX}.")
         return cls(text, step, place, **tolerances)
 
     @property

@@ -2,12 +2,16 @@
 
 import argparse
 import contextlib
+import filecmp
 import json
 import os
 import shlex
+import shutil
 import sys
+import tempfile
 import textwrap
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from torch_patches.bisect.trials import Trials
@@ -147,7 +151,7 @@ def run(arguments: argparse.Namespace) -> int:
         times = "once" if output.runs == 1 else f"{output.runs} times"
         lines = [*(stock.repros | series.repros).values(), f"The script ran {times}."]
         output.say("\n".join(["", *lines]))
-    unfinished = series.failure or series.errors
+    unfinished = series.failure or series.errors or _took_no_input(job, series)
     if any(f.series is not None and not f.series.ok for f in findings):
         status = 1
     else:
@@ -173,14 +177,36 @@ _Results = tuple[list[Finding], dict[str, ScriptRun]]
 def _check_file(job: Job, timeout: float, output: _Output) -> _Results:
     if Settings.from_environment().enabled:
         _build_overlay()
-    run = run_script(job, dict(os.environ), timeout, output.start("the script"))
+    with _kept(job.options["program"]) as restored:
+        run = run_script(job, dict(os.environ), timeout, output.start("the script"))
     if not run.reports:
         raise TorchPatchesError(_nothing_checked(job.script, run))
+    if restored:
+        raise TorchPatchesError(
+            f"{job.script} changed {restored[0]}, which has been put back. Check a "
+            "copy that the script does not write to."
+        )
     run.errors.clear()  # The file is for other inputs than those models take.
     for name, report in run.reports.items():
         report.model = f"{job.options['program']} against {name}"
         output.say(str(report))
     return [Finding(name, None, r) for name, r in run.reports.items()], {"series": run}
+
+
+@contextlib.contextmanager
+def _kept(program: str) -> Iterator[list[str]]:
+    """Puts back the file, and an ONNX model's weights, and then lists what it had to."""
+    restored: list[str] = []
+    with tempfile.TemporaryDirectory(prefix="torch-patches-") as folder:
+        paths = filter(os.path.isfile, (program, f"{program}.data"))
+        copies = {path: shutil.copy2(path, folder) for path in paths}
+        try:
+            yield restored
+        finally:
+            for path, copy in copies.items():
+                if not (os.path.isfile(path) and filecmp.cmp(path, copy, False)):
+                    os.makedirs(os.path.dirname(path), exist_ok=True)
+                    restored.append(shutil.copy2(copy, path))
 
 
 def _compare(job: Job, timeout: float, trials: Trials, output: _Output) -> _Results:
@@ -289,7 +315,16 @@ def _troubles(job: Job, stock: ScriptRun, series: ScriptRun) -> list[str]:
             f"{script} exported nothing in its second run, so the series was not "
             "checked. Does it reuse a file from the first?"
         )
+    if _took_no_input(job, series):
+        messages.append(f"no model took any of the inputs in {job.inputs}.")
     return messages
+
+
+def _took_no_input(job: Job, run: ScriptRun) -> bool:
+    """One model may reject those that are meant for another."""
+    labels = [label for report in run.reports.values() for label in report.inputs]
+    given = [label for label in labels if label.startswith("inputs[")]
+    return bool(job.inputs and labels and not given)
 
 
 def _unchecked(run: ScriptRun) -> list[str]:
