@@ -1,9 +1,10 @@
 # Owner(s): ["oncall: export"]
 
-from helpers import SizeChecks
+from helpers import SizeChecks, Variadic
 
 import torch
 import torch.nn.functional as F
+from torch.export import Dim, export
 from torch.testing._internal.common_utils import run_tests, TestCase
 
 
@@ -62,6 +63,12 @@ class TestCompositesKeepDynamicSizes(SizeChecks, TestCase):
             )
 
         self.check(function, [[0, 1]], [(6, 7)], [(4, 9)], [(3, 3)])
+
+    def test_gradient_beside_an_infinity(self):
+        x = torch.tensor([1.0, 2.0, torch.inf, 4.0, 8.0])
+        shapes = ({0: Dim.DYNAMIC},)
+        ep = export(Variadic(torch.gradient), (x,), dynamic_shapes=(shapes,))
+        self.assertEqual(ep.run_decompositions().module()(x), torch.gradient(x))
 
     def test_bad_arguments_keep_their_errors(self):
         with self.assertRaisesRegex(RuntimeError, "dtype of indices should be Long"):

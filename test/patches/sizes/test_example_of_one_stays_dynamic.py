@@ -35,6 +35,8 @@ def attention(x):
 DIFFERS_AT_ONE = {
     "branch": lambda x: x * 2 if x.shape[0] == 1 else x * 3,
     "truth_of_a_size": lambda x: x * 2 if x.shape[0] - 1 else x * 3,
+    "copy_that_is_a_view": lambda x: (y := x * 1)[:, :2].reshape(-1).zero_().sum() + y,
+    "quotient_that_is_zero": lambda x: x + 1 // x.shape[0],
     "constant": lambda x: x * torch.tensor(2.0 if x.shape[0] > 1 else 3.0),
     "int_of_a_condition": lambda x: x * int(x.shape[0] > 1),
     "in_control_flow": lambda x: torch.cond(

@@ -187,24 +187,35 @@ def _derivative(f: Tensor, spacing: Any, edge_order: int) -> Tensor:
             "torch.gradient expected each dimension size to be at least edge_order+1"
         ),
     )
+    # Each sum is formed as in eager, which decides what inf and an overflow give.
+    below, at, above = f[..., :-2], f[..., 1:-1], f[..., 2:]
     if isinstance(spacing, Tensor):
         torch._check(
             spacing.shape[0] == length,
             lambda: "torch.gradient expected one coordinate for each element",
         )
         steps = spacing.diff()
-        before, after = steps[:-1], steps[1:]
-        slopes = f.diff() / steps
+        h, k = steps[:-1], steps[1:]
+
+        def slope(offset: Tensor) -> Tensor:
+            """At ``offset`` from the middle point."""
+            return (
+                (2 * offset - k) / (h * (h + k)) * below
+                + (k - h - 2 * offset) / (h * k) * at
+                + (2 * offset + h) / (k * (h + k)) * above
+            )
+
+        inner = slope(torch.zeros_like(h))
+        starts, ends = (
+            (slope(-h), slope(k)) if edge_order == 2 else [f.diff() / steps] * 2
+        )
     else:
-        before = after = spacing
-        slopes = f.diff() / spacing
-    left, right = slopes[..., :-1], slopes[..., 1:]
-    inner = (left * after + right * before) / (before + after)
-    first, last = slopes[..., :1], slopes[..., -1:]
-    if edge_order == 2:
-        # A chord's slope is the mean of the parabola's slopes at its ends.
-        first, last = 2 * first - inner[..., :1], 2 * last - inner[..., -1:]
-    return torch.cat([first, inner, last], -1)
+        inner = (above - below) / spacing / 2
+        starts = ends = f.diff() / spacing
+        if edge_order == 2:
+            starts = (-1.5 * below + 2 * at - 0.5 * above) / spacing
+            ends = (0.5 * below - 2 * at + 1.5 * above) / spacing
+    return torch.cat([starts[..., :1], inner, ends[..., -1:]], -1)
 
 
 @in_export(*(getattr(aten.gradient, name) for name in aten.gradient.overloads()))

@@ -21,7 +21,12 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._sympy.solve import try_solve
 
 from ._enlarged_example import enlarged_example, Inputs
-from ._graph_at_sizes import node_with_another_shape, same_program, Sizes
+from ._graph_at_sizes import (
+    node_with_another_alias,
+    node_with_another_shape,
+    same_program,
+    Sizes,
+)
 from ._input_guards import program_guards
 from ._unlift import _convert_guards_code_to_fn
 from .dynamic_shapes import AdditionalInputs, ShapesCollection
@@ -157,9 +162,15 @@ def _export_for_example(
     for traced, given in input_sizes:
         if traced.node.expr.xreplace(sizes) != given:
             raise _refusal("the model relates the sizes of its inputs in another way")
-    if (node := node_with_another_shape(program, sizes)) is not None:
-        line = (node.stack_trace or "").strip().rpartition("File ")[2].split("\n")[0]
-        raise _refusal(f"{node.target} has another shape for a 1, at {line}")
+    for find, difference in (
+        (node_with_another_shape, "has another shape"),
+        (node_with_another_alias, "gives a view, and no copy,"),
+    ):
+        if (node := find(program, sizes)) is not None:
+            line = (
+                (node.stack_trace or "").strip().rpartition("File ")[2].split("\n")[0]
+            )
+            raise _refusal(f"{node.target} {difference} for a 1, at {line}")
     _check_branches(program, trace, questions, env, enlarged)
     return program
 

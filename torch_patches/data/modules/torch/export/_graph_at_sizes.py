@@ -9,13 +9,19 @@ import torch
 import torch.utils._pytree as pytree
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Node
+from torch.fx.experimental._small_sizes import _MAY_COPY, _write_tells_copy_from_view
 from torch.fx.experimental.symbolic_shapes import free_symbols, ShapeEnv
 from torch.types import py_sym_types
 
 from .exported_program import ExportedProgram
 
 
-__all__ = ["Sizes", "node_with_another_shape", "same_program"]
+__all__ = [
+    "Sizes",
+    "node_with_another_alias",
+    "node_with_another_shape",
+    "same_program",
+]
 
 Sizes = dict[sympy.Symbol, sympy.Expr]
 
@@ -114,6 +120,11 @@ def _has_another_shape(node: Node, sizes: Sizes) -> bool:
     symbols = _symbols((inputs, node.meta["val"]))
     if not symbols or not symbols <= sizes.keys():
         return False
+    if isinstance(number := node.meta["val"], torch.SymInt):
+        # Inductor takes it for a constant if the ranges leave one value, as for 1 // n.
+        bounds = number.node.shape_env.bound_sympy(number.node.expr)
+        if bounds.is_singleton() and bounds.lower != _with(number, sizes):
+            return True
     try:
         args, kwargs = pytree.tree_map(lambda value: _at(value, sizes), inputs)
         result = node.target(*args, **kwargs)
@@ -135,5 +146,28 @@ def node_with_another_shape(program: ExportedProgram, sizes: Sizes) -> Node | No
                 is_operator = isinstance(node.target, torch._ops.OpOverload)
                 is_arithmetic = isinstance(node.meta["val"], py_sym_types)
                 if (is_operator or is_arithmetic) and _has_another_shape(node, sizes):
+                    return node
+    return None
+
+
+def _is_view(source: torch.Tensor, result: torch.Tensor) -> bool:
+    return source.untyped_storage()._cdata == result.untyped_storage()._cdata
+
+
+def node_with_another_alias(program: ExportedProgram, sizes: Sizes) -> Node | None:
+    """The first copy that is a view at ``sizes``, if a write could tell them apart."""
+    for graph in filter(_write_tells_copy_from_view, _graphs(program)):
+        for node in graph.nodes:
+            if getattr(node.target, "overloadpacket", None) not in _MAY_COPY:
+                continue
+            traced, *rest = torch.fx.map_arg(node.args, lambda n: n.meta["val"])
+            if _symbols((traced, rest)) <= sizes.keys():
+                shape, strides, rest = pytree.tree_map(
+                    lambda value: _at(value, sizes),
+                    ([*traced.shape], [*traced.stride()], rest),
+                )
+                source = torch.empty_strided(shape, strides, device="meta")
+                result = node.target(source, *rest, **node.kwargs)
+                if _is_view(source, result) != _is_view(traced, node.meta["val"]):
                     return node
     return None

@@ -27,7 +27,8 @@ __all__ = [
 ]
 
 aten = torch.ops.aten
-_SQUEEZES = (aten.squeeze, aten.squeeze_, aten.squeeze_copy)
+_COVARIANCES = (aten.cov, aten.corrcoef)  # of one variable, which is 0-d
+_SQUEEZES = (aten.squeeze, aten.squeeze_, aten.squeeze_copy, *_COVARIANCES)
 _FULL_REDUCTIONS = (aten.sum, aten.mean, aten.max, aten.min, aten.any, aten.all)
 _READS_OF_RANK = (
     *(torch.Tensor.dim, torch.Tensor.size, torch.Tensor.stride, torch.Tensor.__len__),
@@ -85,6 +86,8 @@ def sizes_that_must_not_be_one(
             continue
         shape = getattr(node.args[0].meta.get("val"), "shape", ())
         dims = node.args[1] if len(node.args) > 1 else range(len(shape))
+        if _packet(node) in _COVARIANCES:
+            dims = range(len(shape) - 1)
         for dim in [dims] if isinstance(dims, int) else dims:
             if shape and isinstance(dim, int) and has_free_symbols(shape[dim]):
                 yield shape[dim]

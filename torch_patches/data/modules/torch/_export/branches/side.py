@@ -215,6 +215,13 @@ class Side:
                 continue
             is_symbolic = isinstance(traced, py_sym_types)
             new = self._evaluate(traced.node._expr) if is_symbolic else traced
+            is_count = isinstance(new, torch.SymInt)
+            if (
+                is_count
+                and statically_known_true(new <= 0)
+                and statically_known_true(new >= 0)
+            ):
+                new = 0  # Inductor cannot reshape by a symbol that is known to be 0.
             if not isinstance(old, torch.Tensor):
                 return _renewed(value) if new is None else new
             new = _renewed(sizes(value)[dim]) if new is None else new
