@@ -44,7 +44,7 @@ def selected(x):
         return x.new_zeros(0)
     if kept.shape[0] > 2:
         return (kept * x[mask]).flatten().topk(5).values
-    return kept[kept > 0] / kept.max()
+    return (kept[kept > 0] / kept.max())[1:]
 
 
 class TestTraceBothBranches(TestCase):
@@ -106,6 +106,14 @@ class TestTraceBothBranches(TestCase):
         ep = export_sides(f)
         self.assert_follows(ep.module(), f, [ROWS, -ROWS, -ROWS.abs()])
         self.assertLess(len(ep.graph_module.false_graph_0.graph.nodes), 40)
+
+    def test_side_on_which_a_size_is_zero_knows_it(self):
+        def f(x):
+            kept = x[x[:, 0] > 0][:3]
+            return kept * 2 if len(kept) > 0 else kept + 1
+
+        side = export_sides(f).graph_module.false_graph_0
+        self.assertEqual(side.graph.output_node().args[0][0].meta["val"].shape, (0, 2))
 
     def test_sides_return_numbers(self):
         def f(x):

@@ -8,7 +8,7 @@ from typing import Any, TYPE_CHECKING
 import torch
 import torch.fx.traceback as fx_traceback
 from torch._export.branches.needs import needs_of_loop, needs_of_paths
-from torch._export.branches.side import box, Operands, Side
+from torch._export.branches.side import as_result, box, Operands, Side
 from torch._export.branches.values import is_long_sum, owner
 from torch._higher_order_ops.cond import cond_op
 from torch._higher_order_ops.while_loop import while_loop_op
@@ -121,7 +121,6 @@ class Join:
         """From segment ``depth``, which ``paths`` share, to the end."""
         path = paths[0]
         segment = path.segments[depth]
-        side.check(segment.facts)
         self._replay(path, segment.nodes, side, segment.assertions)
         if segment.end is None:
             return {slot: self._result(path, side, slot) for slot in wanted}
@@ -206,12 +205,13 @@ class Join:
         torch.ops.aten._assert_async.msg(holds, "; or ".join(dict.fromkeys(messages)))
         # An assertion on an old symbol would move up to it, and fail before that one.
         needs = needs_of_paths(side.values, paths, depth, wanted)
-        learnt = side.symbols_of(paths[0].segments[depth].facts)
+        facts = paths[0].segments[depth].facts
+        learnt = side.symbols_of(facts)
         if learnt.isdisjoint(needs.symbols):
             for symbol in learnt:
                 side.values.pop(symbol, None)
             return side
-        return side.renewed(needs, wanted)
+        return side.renewed(needs, wanted, facts)
 
     def _cond(
         self,
@@ -257,13 +257,11 @@ class Join:
                 side = Side(operands.inside(arguments, names), outer.facts, False)
                 for name in own_needs.written:
                     side.values[name] = side.values[name].clone()
-                side.renew(own_needs, outer)
+                side.renew(own_needs, outer, own[0].segments[depth].facts)
                 self.regions.open(regions)
                 values = self._run(own, depth, side, passed)
                 self.regions.close()
-                # The sides must agree on the layout, and return no input.
-                dense = torch.contiguous_format
-                return tuple(box(values[s]).clone(memory_format=dense) for s in passed)
+                return tuple(as_result(values[slot]) for slot in passed)
 
             return run
 

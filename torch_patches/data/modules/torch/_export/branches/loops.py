@@ -58,7 +58,8 @@ def is_for_statement(frame: FrameType) -> bool:
     following = (i for i in dis.get_instructions(code) if i.offset >= frame.f_lasti)
     names = (i.opname for i in following if i.opname != "EXTENDED_ARG")
     is_for = list(itertools.islice(names, 2)) == ["GET_ITER", "FOR_ITER"]
-    return is_for and not code.co_flags & inspect.CO_GENERATOR
+    is_comprehension = ".0" in code.co_varnames
+    return is_for and not (is_comprehension or code.co_flags & inspect.CO_GENERATOR)
 
 
 def _held(value: Any) -> list[Any]:

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from torch.fx import Node
 
 
-__all__ = ["box", "Operands", "Side"]
+__all__ = ["as_result", "box", "Operands", "Side"]
 
 aten = torch.ops.aten
 
@@ -63,6 +63,16 @@ def _unread(t: torch.Tensor) -> torch.Tensor:
     Inductor would remove a clone before it traces the sides again.
     """
     return torch.maximum(t, t)
+
+
+def as_result(value: Any) -> torch.Tensor:
+    """The sides of cond must agree on the layout, and return no input."""
+    t = box(value)
+    with torch._C.DisableTorchFunction():
+        has_offset = not statically_known_true(t.storage_offset() == 0)
+    if has_offset:  # Inductor would take a clone of it for nothing.
+        t = t.neg().neg() if t.is_complex() else _unread(t)
+    return t.clone(memory_format=torch.contiguous_format)
 
 
 def _renewed(number: Any) -> Any:
@@ -183,14 +193,14 @@ class Side:
             if isinstance(outer[name], (torch.SymFloat, torch.SymBool)):
                 self.values[name] = _renewed(value)
 
-    def renewed(self, needs: Needs, wanted: list[Any]) -> Side:
+    def renewed(self, needs: Needs, wanted: list[Any], facts: Any = ()) -> Side:
         """With new symbols, in the same graph."""
         names = [*needs.names, *filter(self.values.__contains__, wanted)]
         side = Side({n: self.values[n] for n in names}, self.facts, self.is_outermost)
-        side.renew(needs, self)
+        side.renew(needs, self, facts)
         return side
 
-    def renew(self, needs: Needs, outer: Side) -> None:
+    def renew(self, needs: Needs, outer: Side, facts: Any) -> None:
         """Gives new symbols to what has the data-dependent ones of ``outer``."""
         renewed = {s for s in needs.symbols if _has_unbacked(outer.values[s])}
         for symbol in filter(renewed.__contains__, needs.symbols):
@@ -203,6 +213,7 @@ class Side:
                 if bounds.upper.is_Integer and bounds.upper < sys.maxsize - 1:
                     self._assert(new <= int(bounds.upper))
         self.check([fact for fact in self.facts if self.symbols_of([fact]) & renewed])
+        self.check(facts)
         for name, node in needs.nodes.items():
             is_state = node.op == "placeholder" and name in needs.written
             if not (is_state and self.is_outermost):
