@@ -110,7 +110,9 @@ class TestTraceBothBranches(TestCase):
     def test_side_on_which_a_size_is_zero_knows_it(self):
         def f(x):
             kept = x[x[:, 0] > 0][:3]
-            return kept * 2 if len(kept) > 0 else kept + 1
+            if len(kept) > 0:
+                return kept * 2
+            return kept - 1 if len(kept[kept > 1]) > 0 else kept + 1
 
         side = export_sides(f).graph_module.false_graph_0
         self.assertEqual(side.graph.output_node().args[0][0].meta["val"].shape, (0, 2))

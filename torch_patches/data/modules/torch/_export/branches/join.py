@@ -14,6 +14,7 @@ from torch._higher_order_ops.cond import cond_op
 from torch._higher_order_ops.while_loop import while_loop_op
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 
 if TYPE_CHECKING:
@@ -127,6 +128,10 @@ class Join:
         condition = side.get(path, segment.end.args[0])
         true = [p for p in paths if p.decisions[depth].answer]
         false = [p for p in paths if not p.decisions[depth].answer]
+        # This trace may know more than those of the paths did.
+        for taken, holds in ((true, condition), (false, torch.sym_not(condition))):
+            if taken and statically_known_true(holds):
+                return self._run(taken, depth + 1, side, wanted)
         with _at_branch(segment.end):
             if true and false:
                 return self._cond(condition, true, false, depth + 1, side, wanted)
@@ -201,8 +206,12 @@ class Join:
         *before, taken = paths[0].decisions[:depth]
         other = (*before, taken._replace(answer=not taken.answer))
         messages = [m for route, m in self.failures.items() if route[:depth] == other]
-        holds = box(condition if taken.answer else torch.sym_not(condition))
-        torch.ops.aten._assert_async.msg(holds, "; or ".join(dict.fromkeys(messages)))
+        holds = condition if taken.answer else torch.sym_not(condition)
+        torch.ops.aten._assert_async.msg(
+            box(holds), "; or ".join(dict.fromkeys(messages))
+        )
+        if statically_known_true(torch.sym_not(holds)):
+            return side
         # An assertion on an old symbol would move up to it, and fail before that one.
         needs = needs_of_paths(side.values, paths, depth, wanted)
         facts = paths[0].segments[depth].facts
@@ -265,8 +274,6 @@ class Join:
 
             return run
 
-        if not isinstance(condition, torch.SymBool):  # This trace knows more.
-            condition = box(condition)
         sides = subgraph(true), subgraph(false)
         values = cond_op(condition, *sides, operands.values)
         return results | dict(zip(passed, values))
