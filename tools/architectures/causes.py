@@ -16,22 +16,35 @@ CAUSES = [
     Cause(
         ("mamba", "falcon_mamba", "rwkv"),
         "Constraints violated",
-        "In the model: a Python loop over the sequence fixes its length.",
+        "In the model: a Python loop over the sequence fixes its length. Export one step, or a fixed length.",
     ),
     Cause(
         ("switch_transformers", "nllb-moe"),
         "data-dependent expression Eq(u0, 0)",
-        "In the model: a Python loop over the experts that the data selects.",
+        "In the model: a Python loop over the experts that the data selects. Loop over all experts instead.",
     ),
     Cause(
         ("faster_rcnn", "retinanet", "fcos"),
-        "data-dependent expression Eq(4*",
-        "In the model: `batched_nms` branches on the number of boxes found.",
+        "turns down",
+        "In the model: it calls `float()` on the size of the resized image, which fixes "
+        "that. Give it images of one size.",
+    ),
+    Cause(
+        ("wav2vec2", "hubert"),
+        "input_values.size()[1] >= 12",
+        "Its attention branches on whether there is more than one frame.",
+        is_branch=True,
+    ),
+    Cause(
+        ("mamba2",),
+        "% 4 > 0",
+        "It branches on whether the length needs padding.",
+        is_branch=True,
     ),
     Cause(
         ("encodec",),
         "data-dependent expression Eq(u0, 1)",
-        "In the model: it keeps its padding in buffers, and branches on their values.",
+        "In the model: it keeps its padding in buffers, and branches on their values. That makes the length data.",
     ),
     Cause(
         ("longformer",),

@@ -129,8 +129,16 @@ def note_unguarded(node: "SymNode") -> None:
         _facts(node.shape_env).unguarded.add(_fact(node))
 
 
+def _is_inside_operator() -> bool:
+    """While an operator of a traced model runs, the tracer is off the stack."""
+    from . import proxy_tensor
+
+    is_tracing = proxy_tensor._CURRENT_MAKE_FX_TRACER is not None
+    return is_tracing and proxy_tensor.get_proxy_mode() is None
+
+
 def note_branch(node: "SymNode") -> None:
-    if (fact := _fact(node)) is not None:
+    if (fact := _fact(node)) is not None and not _is_inside_operator():
         _facts(node.shape_env).of_branches.add(fact)
 
 
