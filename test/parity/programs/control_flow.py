@@ -1,8 +1,11 @@
 from harness import (
+    large,
     Model,
     program,
+    run_compiled,
     run_exported,
     saved_and_loaded,
+    X,
 )
 
 import torch
@@ -77,3 +80,12 @@ def export_custom_op_of_data_dependent_size():
         return x.new_empty(torch.library.get_ctx().create_unbacked_symint())
 
     return run_exported(Model(lambda self, x: doubled(x) + 1))
+
+
+@program("inductor", "cond_operands_keep_strides")
+def compile_cond_on_a_large_table():
+    def forward(self, x):
+        sides = (lambda v, t: v + t[:3]), (lambda v, t: v.t().sum(1) * t[:3])
+        return torch.cond(x.sum() > 0, *sides, (x * 2, self.table))
+
+    return run_compiled(Model(forward, table=torch.nn.Parameter(large())), X)
