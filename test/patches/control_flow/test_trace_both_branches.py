@@ -99,7 +99,7 @@ class TestTraceBothBranches(TestCase):
     def test_length_that_is_a_sum_of_many(self):
         def f(x):
             kept = torch.cat([x[x > bound] for bound in range(-1, 4)])
-            if len(kept) == 0:
+            if kept.shape[0] == 0:
                 raise ValueError("all are low")
             return kept.topk(4).values if kept.numel() * 2 > 6 else kept / kept.max()
 
@@ -110,9 +110,9 @@ class TestTraceBothBranches(TestCase):
     def test_side_on_which_a_size_is_zero_knows_it(self):
         def f(x):
             kept = x[x[:, 0] > 0][:3]
-            if len(kept) > 0:
+            if kept.shape[0] > 0:
                 return kept * 2
-            return kept - 1 if len(kept[kept > 1]) > 0 else kept + 1
+            return kept - 1 if kept[kept > 1].numel() > 0 else kept + 1
 
         side = export_sides(f).graph_module.false_graph_0
         self.assertEqual(side.graph.output_node().args[0][0].meta["val"].shape, (0, 2))
