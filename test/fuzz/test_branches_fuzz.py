@@ -29,6 +29,7 @@ STATEMENTS = [
     "row = y[-1]",
     "y = y + row * n",
     "y[mask] = 0.5",
+    "y[:n].mul_(0.5)",
     "x.neg_()",
     "self.total += y.detach().sum(0)",
     "self.total = self.total * 0.5 + x[0]",

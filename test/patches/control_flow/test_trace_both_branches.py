@@ -144,6 +144,15 @@ class TestTraceBothBranches(TestCase):
             self.assertEqual((program(given), given), (model(expected), expected))
         self.assertEqual(program.state_dict(), model.state_dict())
 
+    def test_side_writes_through_a_slice_of_data_dependent_length(self):
+        def f(x):
+            y, count = x * 2, (x > 0).sum().item() - 3
+            if x.sum() > 0:
+                y[:count].zero_()
+            return y
+
+        self.assert_follows(export_sides(f).module(), f, [ROWS, -ROWS, ROWS.abs()])
+
     def test_branch_inside_no_grad_and_autocast(self):
         class Model(Gated):
             def forward(self, x):

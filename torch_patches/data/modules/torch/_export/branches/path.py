@@ -15,6 +15,7 @@ from torch._export.branches.loops import fold_loops, loop_step, outline
 from torch._export.branches.values import owner
 from torch._subclasses._tensor_writes import written_nodes
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.proxy_tensor import is_sym_node
 from torch.fx.graph_module import _get_attr
 
 
@@ -84,13 +85,24 @@ class Path:
         steps = {n for mark, loop in self.loops.items() for n in (mark, *loop.nodes)}
         return outline([n for n in self.graph.nodes if n not in steps], self.attributes)
 
-    def text(self, depth: int) -> list[str]:
-        """Equal for paths that did the same in a segment."""
-        segment = self.segments[depth]
-        # A detach that only a later segment uses is missing from the other paths.
-        nodes = [n for n in segment.nodes if n.target != torch.ops.aten.detach.default]
-        return [
-            f"{n.name} {n.target} {n.args} {n.kwargs}"
-            for n in [*nodes, segment.end]
-            if n
-        ]
+    def starts_like(self, other: Path, depth: int) -> bool:
+        """Whether the two did the same up to the end of segment ``depth``."""
+
+        def start(path: Path) -> dict[str, Node]:
+            segments = path.segments[: depth + 1]
+            return {n.name: n for s in segments for n in (*s.nodes, s.end) if n}
+
+        def call(node: Node) -> str:
+            return f"{node.target} {node.args} {node.kwargs}"
+
+        own, others = start(self), start(other)
+        for name, node in (own | others).items():
+            if name in own and name in others:
+                if call(own[name]) != call(node):
+                    return False
+            # The tracer drops these from a path that does not use them.
+            elif not (
+                is_sym_node(node) or node.target is torch.ops.aten.detach.default
+            ):
+                return False
+        return True

@@ -36,7 +36,7 @@ def _compare(a: Path, b: Path) -> None:
     pairs = enumerate(zip(a.decisions, b.decisions))
     depth = next(i for i, (x, y) in pairs if x != y)
     place = a.decisions[depth].place
-    if any(a.text(i) != b.text(i) for i in range(depth + 1)):
+    if not a.starts_like(b, depth):
         raise refusal(
             place,
             "forward does something else before it each time that it runs. Keep what "

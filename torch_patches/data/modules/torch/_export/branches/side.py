@@ -92,11 +92,8 @@ class Operands:
         self.keys: dict[Any, Any] = {}
         self.by_key: dict[Any, Any] = {}
         for name, value in self.given.items():
-            is_tensor, is_symbolic = (
-                torch.is_tensor(value),
-                isinstance(value, py_sym_types),
-            )
-            if is_tensor or is_symbolic:
+            is_tensor = torch.is_tensor(value)
+            if is_tensor or type(value) in py_sym_types:
                 key = self.keys[name] = id(value) if is_tensor else value.node.expr
                 if key not in self.by_key:
                     is_int = isinstance(value, torch.SymInt)
@@ -134,7 +131,9 @@ class Side:
         args, kwargs = self.get(path, (node.args, node.kwargs))
         reads_data = bool(unbacked(node) - unbacked(*node.all_input_nodes))
         with fx_traceback.set_current_meta(node):
-            if reads_data and not self.is_outermost and hasattr(node.target, "tags"):
+            # A view has a new size only from a number, and must keep its base.
+            is_operator = hasattr(node.target, "tags") and aliased(node) is None
+            if reads_data and is_operator and not self.is_outermost:
                 tensors = list(filter(torch.is_tensor, pytree.tree_leaves(args)))
 
                 def is_read(t: Any) -> bool:
