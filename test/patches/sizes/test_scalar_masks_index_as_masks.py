@@ -4,7 +4,7 @@ import itertools
 from helpers import Variadic
 
 import torch
-from torch.export import export
+from torch.export import Dim, export
 from torch.testing._internal.common_utils import run_tests, TestCase
 
 
@@ -47,6 +47,15 @@ class TestScalarMasksIndexAsMasks(TestCase):
         one, two = torch.tensor([1, 2], dtype=torch.uint8)
         ep = export(model, (X, two), strict=False)
         self.assertEqual(ep.module()(X, one), X[:1])
+
+    def test_slice_by_a_size_stays_dynamic(self):
+        def function(x, rows):
+            return x[:, 1 : x.shape[1] - 1], x[rows, : x.shape[1] - 1]
+
+        rows, wider = torch.tensor([2, 0]), torch.randn(3, 7)
+        shapes = (({1: Dim.DYNAMIC}, None),)
+        ep = export(Variadic(function), (X, rows), dynamic_shapes=shapes, strict=True)
+        self.assertEqual(ep.module()(wider, rows), function(wider, rows))
 
 
 if __name__ == "__main__":
