@@ -27,6 +27,7 @@ def squeeze_of_a_dynamic_batch():
     "slice_assignment_follows_tensor_bounds",
     "select_scatter_takes_data_dependent_index",
     "decompose_returned_data_dependent_view",
+    "write_to_data_dependent_view",
 )
 def decompose_assignments():
     def forward(self, x):
