@@ -130,9 +130,9 @@ def main() -> int:
         results = sides[side].results()
         for name in arguments.names:
             if name in results:
-                print(f"{side:<7}{name:<21}{summary(results[name])}")
+                print(f"{side:<7}{name:<22}{summary(results[name])}")
             else:
-                print(f"{side:<7}{name:<21}not checked: see {sides[side].folder}/log")
+                print(f"{side:<7}{name:<22}not checked: see {sides[side].folder}/log")
                 status = 2
     stock, series = (sides[side].results() for side in SIDES)
     if stock.keys() == series.keys() == ARCHITECTURES.keys():

@@ -17,6 +17,7 @@ class Program(NamedTuple):
     set_up: object
     group: str
     near: tuple
+    may_shrink: bool
 
 
 PROGRAMS = {}
@@ -25,9 +26,11 @@ PROGRAMS = {}
 X, OTHER = torch.linspace(-1, 2, 12).view(3, 4), torch.linspace(3, -2, 12).view(3, 4)
 
 
-def program(group, *near):
+def program(group, *near, may_shrink=False):
+    """`may_shrink` allows fewer nodes, for a reason that is in differences.md."""
+
     def register(set_up):
-        PROGRAMS[set_up.__name__] = Program(set_up, group, near)
+        PROGRAMS[set_up.__name__] = Program(set_up, group, near, may_shrink)
         return set_up
 
     return register

@@ -34,7 +34,7 @@ def are_close(a, b):
     return (a.shape, a.dtype) == (b.shape, b.dtype) and torch.allclose(a, b, atol=1e-5)
 
 
-def differences(stock, patched):
+def differences(stock, patched, may_shrink):
     for side, figures in (("stock", stock), ("series", patched)):
         if "error" in figures:
             return [f"fails on {side}: {figures['error']}"]
@@ -44,7 +44,8 @@ def differences(stock, patched):
     found = []
     if spec != want_spec or not all(map(are_close, got, want)):
         found.append(f"gives {patched['result']}, not {stock['result']}")
-    if patched["nodes"] != stock["nodes"]:
+    extra_nodes = patched["nodes"] - stock["nodes"]
+    if extra_nodes > 0 or (extra_nodes < 0 and not may_shrink):
         found.append(f"has {patched['nodes']} nodes, not {stock['nodes']}")
     if patched["peak"] > stock["peak"] + SLACK_MIB:
         found.append(f"takes {patched['peak']:.0f} MiB, not {stock['peak']:.0f}")
@@ -61,7 +62,9 @@ def test_same_as_stock(group, tmp_path):
     found = [
         f"{name} {difference}"
         for name, figures in stock["programs"].items()
-        for difference in differences(figures, patched["programs"][name])
+        for difference in differences(
+            figures, patched["programs"][name], PROGRAMS[name].may_shrink
+        )
     ]
     found += [
         f"{name} runs no function that {patch} changes"

@@ -43,6 +43,7 @@ def run_batched(prepare):
     "guards_find_their_inputs",
     "loaded_program_keeps_guards",
     "save_keeps_dict_keys",
+    may_shrink=True,  # views_regroup_dynamic_sizes saves a division.
 )
 def load_and_decompose_dict_arguments():
     return run_batched(lambda ep: saved_and_loaded(ep).run_decompositions().module())
