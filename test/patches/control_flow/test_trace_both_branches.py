@@ -240,6 +240,45 @@ class TestTraceBothBranches(TestCase):
         for program in (save_and_load(ep), ep.run_decompositions()):
             self.assert_follows(program.module(), best_of_each_class)
 
+    def assert_follows_when_decomposed(self, f):
+        ep = export_sides(f)
+        for program in (ep, ep.run_decompositions()):
+            self.assert_follows(program.module(), f, [ROWS, -ROWS, ROWS.abs()])
+
+    def test_each_step_reads_an_item_anew(self):
+        def packed(x):
+            y, count, last = x.new_zeros(5, 2), (x > 9).sum(), (x < 9).sum() - 4
+            y[count] = -1
+            for row in x[x[:, 0] > 0]:
+                y[count] = row
+                y[last] += row
+                count += 1
+            return y, y[last] * 2
+
+        self.assert_follows_when_decomposed(packed)
+
+    def test_loop_keeps_views_and_copies_apart(self):
+        def f(x):
+            y = x.t() * 2
+            view = y.t().flatten()
+            for row in x[x[:, 0] > 0]:
+                view[:2].add_(row)
+                y.contiguous().add_(100)
+            return y
+
+        self.assert_follows_when_decomposed(f)
+
+    def test_side_keeps_views_and_copies_apart(self):
+        def f(x):
+            turned, with_gaps = x[x[:, 0] > -9].t(), x[x[:, 1] > -9][:, :1]
+            if x.sum() > 0:
+                turned.t().flatten().add_(1)
+                turned.contiguous().add_(10)
+                return turned, with_gaps.contiguous().add_(100) + with_gaps
+            return turned, with_gaps
+
+        self.assert_follows_when_decomposed(f)
+
     def test_for_whose_steps_are_not_alike_is_refused(self):
         ticks = itertools.count()
 

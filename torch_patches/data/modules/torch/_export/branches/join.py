@@ -7,6 +7,7 @@ from typing import Any, TYPE_CHECKING
 
 import torch
 import torch.fx.traceback as fx_traceback
+from torch._export.branches.layouts import memory_order, permuted, unpermuted
 from torch._export.branches.needs import needs_of_loop, needs_of_paths
 from torch._export.branches.side import as_result, box, Operands, Side
 from torch._export.branches.values import is_long_sum, owner
@@ -170,8 +171,10 @@ class Join:
         names = [name for name in needs.names if name not in needs.written]
         operands = Operands(values, names)
         count = box(outer.get(path, mark.args[0]))
+        orders = [*map(memory_order, written)]
+        ordered = map(permuted, written, orders)
         dense = torch.contiguous_format
-        carried = (box(0), *(t.clone(memory_format=dense) for t in written))
+        carried = (box(0), *(t.clone(memory_format=dense) for t in ordered))
         regions = self.regions.close()
 
         @_at_branch(mark)
@@ -183,7 +186,7 @@ class Join:
             copies = [t.clone() for t in arguments[: len(written)]]
             side = Side(operands.inside(arguments[len(written) :], names), [], False)
             side.unbox(values)
-            side.values.update(zip(needs.written, copies))
+            side.values.update(zip(needs.written, map(unpermuted, copies, orders)))
             side.values[index.name] = step.reshape(1).to(index.meta["val"].device)
             self.regions.open(regions)
             self._replay(path, nodes, side, assertions)
@@ -192,7 +195,7 @@ class Join:
 
         _, *results = while_loop_op(goes_on, body, carried, (*operands.values, count))
         self.regions.open(regions)
-        for tensor, result in zip(written, results):
+        for tensor, result in zip(written, map(unpermuted, results, orders)):
             tensor.copy_(result)
 
     def _result(self, path: Path, side: Side, slot: _Slot) -> Any:

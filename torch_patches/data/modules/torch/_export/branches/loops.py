@@ -80,7 +80,15 @@ def _python_state(frame: FrameType, model: Any) -> dict[str, list[Any]]:
     return state | {"an attribute of the model": held}
 
 
+def _forget_items(tracer: Any) -> None:
+    """A fake tensor remembers its item(), but each step must read it for itself."""
+    for tensor in list(tracer.tensor_tracker):
+        if getattr(tensor, "item_memo", None) is not None:
+            tensor.item_memo = None
+
+
 def rows(t: torch.Tensor, frame: FrameType, route: Any) -> Iterator[torch.Tensor]:
+    _forget_items(route.tracer)
     if route.skips_loops:
         return
     route.open_loop = place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
@@ -89,6 +97,7 @@ def rows(t: torch.Tensor, frame: FrameType, route: Any) -> Iterator[torch.Tensor
         route.mark(loop_step, t.shape[0], place)
         index = torch.zeros(1, dtype=torch.int64, device=t.device)
         yield t.index_select(0, index).squeeze(0)
+        _forget_items(route.tracer)
         after = _python_state(frame, route.model)
         for name, held in before.items():
             # Nothing shows whether an iterator has moved on.

@@ -13,6 +13,12 @@ from typing import Any, TYPE_CHECKING
 import torch
 import torch.fx.traceback as fx_traceback
 import torch.utils._pytree as pytree
+from torch._export.branches.layouts import (
+    aliasing_as_traced,
+    memory_order,
+    permuted,
+    unpermuted,
+)
 from torch._export.branches.values import (
     aliased,
     in_terms_of,
@@ -143,6 +149,7 @@ class Side:
 
                 args = pytree.tree_map_only(is_read, _unread, args)
             result = node.target(*args, **kwargs)
+            result = aliasing_as_traced(node, args[0] if args else None, result)
             if _RANK_WAS_READ in node.meta:
                 result.dim()
             self.bind(node, result, compare=reads_data)
@@ -236,5 +243,7 @@ class Side:
                 return _renewed(value) if new is None else new
             new = _renewed(sizes(value)[dim]) if new is None else new
             # Unlike a view, this ties the new size to the old one in no way.
-            value = value.index_select(dim, torch.arange(new, device=value.device))
+            order, index = memory_order(old), torch.arange(new, device=value.device)
+            value = permuted(value, order).index_select(order.index(dim), index)
+            value = unpermuted(value, order)
         return value
