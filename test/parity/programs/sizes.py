@@ -1,4 +1,4 @@
-from harness import Model, program, run_exported
+from harness import Model, program, run_compiled, run_exported, X
 
 import torch
 from torch.export import Dim
@@ -28,6 +28,7 @@ def squeeze_of_a_dynamic_batch():
     "select_scatter_takes_data_dependent_index",
     "decompose_returned_data_dependent_view",
     "write_to_data_dependent_view",
+    "sizes_of_stale_views_are_traced",
 )
 def decompose_assignments():
     def forward(self, x):
@@ -38,6 +39,14 @@ def decompose_assignments():
         return y[1:], x[:2]
 
     return run_exported(Model(forward), lambda ep: ep.run_decompositions())
+
+
+@program("inductor", "data_dependent_slice_compiles")
+def compile_slice_with_both_bounds():
+    def forward(self, x):
+        return (x[:, 1 : (x > 1).sum().item() - 5] * 2,)
+
+    return run_compiled(Model(forward), X)
 
 
 @program("export", "example_of_one_stays_dynamic")
