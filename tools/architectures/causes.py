@@ -37,7 +37,7 @@ CAUSES = [
     ),
     Cause(
         ("mamba2",),
-        "% 4 > 0",
+        "attention_mask.size()[1] % 4",
         "It branches on whether the length needs padding.",
         is_branch=True,
     ),

@@ -103,6 +103,15 @@ class TestDerivedDimAcceptsMinimum(TestCase):
             for module in (ep.module(), ep.run_decompositions().module()):
                 self.assertEqual(module(x), model(x))
 
+    def test_decomposed_attention_takes_a_batch_of_one(self):
+        attention = torch.nn.MultiheadAttention(4, 2).eval().requires_grad_(False)
+        attend = Then(lambda y: attention(*[y.permute(2, 0, 1)] * 3)[0])
+        model = torch.nn.Sequential(torch.nn.Conv1d(4, 4, 3, stride=2), attend)
+        shapes = ({0: Dim.DYNAMIC, 2: Dim.DYNAMIC},)
+        ep = export(model, (torch.randn(3, 4, 11),), dynamic_shapes=shapes)
+        x = torch.randn(1, 4, 9)
+        self.assertEqual(ep.run_decompositions().module()(x), model(x))
+
     def test_result_that_depends_on_a_size_of_one(self):
         for function in (
             lambda y: y if y.shape[2] == 1 else -y,

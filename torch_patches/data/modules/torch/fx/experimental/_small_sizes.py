@@ -105,8 +105,9 @@ def needs_no_guard(node: "SymNode", general_answer: bool | None = None) -> bool:
 def differs(a: Any, b: Any) -> bool:
     """``a != b``, for a caller whose code for unequal sizes serves equal ones too."""
     unequal = a != b
-    if isinstance(unequal, torch.SymBool) and needs_no_guard(unequal.node, True):
-        return True
+    if isinstance(unequal, torch.SymBool) and _fact(unequal.node) is not None:
+        # bool() would note it as a branch of the model.
+        return needs_no_guard(unequal.node, True) or bool(unequal.node.evaluate())
     return bool(unequal)
 
 
