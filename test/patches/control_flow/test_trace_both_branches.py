@@ -196,6 +196,19 @@ class TestTraceBothBranches(TestCase):
             ):
                 program(-ROWS.abs())
 
+    def test_raising_side_keeps_its_message_if_the_mask_is_used_again(self):
+        def f(x):
+            mask = x[:, 0] > 0
+            kept = x[mask]
+            if kept.shape[0] > 1:
+                raise ValueError("too many")
+            return kept + x[mask]
+
+        program = export_sides(f).module()
+        self.assert_follows(program, f, [-ROWS, -ROWS.abs()])
+        with self.assertRaisesRegex(RuntimeError, "too many"):
+            program(ROWS)
+
     def test_guard_that_leads_to_an_error_is_kept(self):
         def f(x):
             if x.sum() > 0 and x.shape[0] > 3:
@@ -248,12 +261,12 @@ class TestTraceBothBranches(TestCase):
     def test_each_step_reads_an_item_anew(self):
         def packed(x):
             y, count, last = x.new_zeros(5, 2), (x > 9).sum(), (x < 9).sum() - 4
-            y[count] = -1
+            y[count.item()].fill_(-1)
             for row in x[x[:, 0] > 0]:
-                y[count] = row
-                y[last] += row
+                y[count.item()].copy_(row)
+                y[last.item()].add_(row)
                 count += 1
-            return y, y[last] * 2
+            return y, y[last.item()] * 2
 
         self.assert_follows_when_decomposed(packed)
 
@@ -274,8 +287,8 @@ class TestTraceBothBranches(TestCase):
             if x.sum() > 0:
                 turned.t().flatten().add_(1)
                 turned.contiguous().add_(10)
-                return turned, with_gaps.contiguous().add_(100) + with_gaps
-            return turned, with_gaps
+                return turned.t(), with_gaps.contiguous().add_(100) + with_gaps
+            return turned.t(), with_gaps
 
         self.assert_follows_when_decomposed(f)
 

@@ -216,6 +216,7 @@ class Join:
         if statically_known_true(torch.sym_not(holds)):
             return side
         # An assertion on an old symbol would move up to it, and fail before that one.
+        side.follows_branch = True
         needs = needs_of_paths(side.values, paths, depth, wanted)
         facts = paths[0].segments[depth].facts
         learnt = side.symbols_of(facts)

@@ -120,6 +120,8 @@ class Side:
         # By the name of a node, or by a symbol, of the paths.
         self.values, self.facts = values, list(facts)
         self.is_outermost = is_outermost
+        # From then on, a size that is read again must not get its old symbol.
+        self.follows_branch = not is_outermost
 
     def get(self, path: Path, argument: Any) -> Any:
         def value(node: Node) -> Any:
@@ -139,7 +141,7 @@ class Side:
         with fx_traceback.set_current_meta(node):
             # A view has a new size only from a number, and must keep its base.
             is_operator = hasattr(node.target, "tags") and aliased(node) is None
-            if reads_data and is_operator and not self.is_outermost:
+            if reads_data and is_operator and self.follows_branch:
                 tensors = list(filter(torch.is_tensor, pytree.tree_leaves(args)))
 
                 def is_read(t: Any) -> bool:
@@ -203,6 +205,7 @@ class Side:
         """With new symbols, in the same graph."""
         names = [*needs.names, *filter(self.values.__contains__, wanted)]
         side = Side({n: self.values[n] for n in names}, self.facts, self.is_outermost)
+        side.follows_branch = self.follows_branch
         side.renew(needs, self, facts)
         return side
 
