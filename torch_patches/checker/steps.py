@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import pickle
 import signal
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
@@ -48,6 +49,8 @@ class Package:
                 # OpenMP's workers are gone in a fork, and a new thread gets new ones.
                 run = ThreadPoolExecutor(1).submit(self._run_here, trial).result()
                 writer.send_bytes(pickle.dumps(run))
+            except BaseException:
+                writer.send_bytes(pickle.dumps(traceback.format_exc()))
             finally:
                 os._exit(0)
         writer.close()
@@ -60,7 +63,9 @@ class Package:
             os.kill(child, signal.SIGKILL)
             status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         if data:
-            return pickle.loads(data)
+            if isinstance(result := pickle.loads(data), str):
+                raise RuntimeError(f"The fork that runs the package failed:\n{result}")
+            return result
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return Run(error=Crash(f"the package ended the process ({how})"))
 
