@@ -1,6 +1,7 @@
 """``torch_patches.check(program=...)`` compares the model with what ships."""
 
 import copy
+import os
 import subprocess
 import sys
 import zipfile
@@ -13,6 +14,8 @@ import torch
 from torch import nn
 from torch.export import Dim
 from torch_patches import check
+from torch_patches.checker.calls import Call, Trial
+from torch_patches.checker.steps import Package
 from torch_patches.errors import UsageError
 
 
@@ -108,6 +111,17 @@ def test_a_package(saved, tmp_path, patches):
     assert_ships(path, "aoti")
     with pytest.raises(UsageError, match="no further steps"):
         check(Net(), ARGS, KWARGS, program=path, steps=["decompose"])
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="the package runs in this process")
+def test_a_fault_of_the_checker_is_no_crash_of_the_package(monkeypatch):
+    if torch.cuda.is_initialized():
+        pytest.skip("the package runs in this process")
+    monkeypatch.setattr(
+        torch._inductor, "aoti_load_package", lambda _: lambda: lambda: 0
+    )
+    with pytest.raises(RuntimeError, match="(?s)The fork .* failed.*pickle"):
+        Package("net.pt2").run(Trial("once", [Call.of((), {})]), None)
 
 
 @pytest.mark.slow

@@ -1,20 +1,14 @@
 """tools/survey_architectures.py, on an architecture that is quickly refused."""
 
 import pytest
-from toy import REPOSITORY
 
 from torch_patches.checker.report import Cell, Report
 
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("tools_on_path")]
 
 
 pytest.importorskip("transformers")
-
-
-@pytest.fixture(autouse=True)
-def tools_on_path(monkeypatch):
-    monkeypatch.syspath_prepend(REPOSITORY / "tools")
 
 
 def test_survey_resumes(tmp_path, monkeypatch, capsys):

@@ -1,7 +1,6 @@
 """tools/sweep_operators.py, with faults planted in Inductor."""
 
 import pytest
-from toy import REPOSITORY
 
 import torch
 from torch._inductor import config, lowering
@@ -14,8 +13,7 @@ aten = torch.ops.aten
 
 
 @pytest.fixture
-def sweep(tmp_path, monkeypatch, capsys):
-    monkeypatch.syspath_prepend(REPOSITORY / "tools")
+def sweep(tmp_path, monkeypatch, capsys, tools_on_path):
     from sweep_operators import main
 
     def run(*arguments):
@@ -52,8 +50,7 @@ def test_tells_dtypes_shapes_and_errors_apart(sweep, monkeypatch):
     assert "| int8 | 0 | 1 | 1 | 1 | 0 | 0 | 1 | 1 |" in output
 
 
-def test_rounding_is_not_wrong(monkeypatch):
-    monkeypatch.syspath_prepend(REPOSITORY / "tools")
+def test_rounding_is_not_wrong(tools_on_path):
     from operators.cases import Case
     from operators.compare import compare
 
