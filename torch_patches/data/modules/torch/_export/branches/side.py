@@ -139,9 +139,10 @@ class Side:
         args, kwargs = self.get(path, (node.args, node.kwargs))
         reads_data = bool(unbacked(node) - unbacked(*node.all_input_nodes))
         with fx_traceback.set_current_meta(node):
+            is_operator = hasattr(node.target, "tags")
+            rereads = reads_data and is_operator and self.follows_branch
             # A view has a new size only from a number, and must keep its base.
-            is_operator = hasattr(node.target, "tags") and aliased(node) is None
-            if reads_data and is_operator and self.follows_branch:
+            if rereads and aliased(node) is None:
                 tensors = list(filter(torch.is_tensor, pytree.tree_leaves(args)))
 
                 def is_read(t: Any) -> bool:
