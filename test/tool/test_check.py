@@ -114,6 +114,15 @@ def test_a_guard_that_turns_down_a_declared_size_is_narrow(condition, turned_dow
     assert cell.notes[0].endswith("return x * 2 if condition(x) else x * 3")
 
 
+def test_a_one_that_export_fixed_is_narrow_if_the_model_takes_more():
+    shapes = ({0: Dim.AUTO, 1: Dim.AUTO},)
+    report = check(nn.Linear(1, 3), signal(1, 1), dynamic_shapes=shapes)
+    cell = report.cells["module"]
+    assert cell.verdict == "narrow" and [*cell.declined] == ["input.shape[0]=2"]
+    assert "Give a larger example" in cell.notes[0]
+    assert check(nn.Linear(1, 3), signal(4, 1), dynamic_shapes=shapes)
+
+
 def test_a_range_that_the_user_narrowed_is_not_narrow():
     model = Model(lambda self, x, y: x + y if x.shape[0] < 20 else x)
     for size in Dim.DYNAMIC(max=19), Dim("n", max=19):
@@ -300,6 +309,21 @@ def test_a_package_that_crashes_is_refused(monkeypatch):
     monkeypatch.setattr("torch._inductor.aoti_load_package", lambda path: crash)
     cell = check(nn.ReLU(), signal(2), aoti=True, max_inputs=0).cells["aoti"]
     assert cell.verdict == "refused" and "ended the process (Terminated)" in cell.detail
+
+
+@pytest.mark.parametrize("crashes", [True, False])
+def test_a_package_may_turn_down_an_undeclared_size_but_not_crash(crashes, monkeypatch):
+    def package(x):
+        if crashes and not len(x):
+            os.kill(os.getpid(), signals.SIGTERM)
+        assert len(x)
+        return x.relu()
+
+    monkeypatch.setattr("torch._inductor.aoti_compile_and_package", lambda *a, **k: "")
+    monkeypatch.setattr("torch._inductor.aoti_load_package", lambda path: package)
+    report = check(nn.ReLU(), signal(3), aoti=True, dynamic_shapes=({0: Dim.DYNAMIC},))
+    assert "input.shape[0]=0" in report.inputs
+    assert report.cells["aoti"].verdict == ("refused" if crashes else "right")
 
 
 def test_a_refused_export_fails_the_report():

@@ -56,6 +56,10 @@ _IF_NARROW = (
     "If you never pass such sizes, give the Dim a range, as in Dim.DYNAMIC(min=8), "
     'or waive "narrow".'
 )
+_IF_FIXED_AT_ONE = (
+    "Export may fix a size that is 0 or 1 in the example, and Dim.AUTO always does. "
+    "Give a larger example, or Dim.STATIC if you never pass another size."
+)
 
 
 def check(
@@ -68,7 +72,7 @@ def check(
     inputs: Iterable[Any] = (),
     steps: Sequence[str] | None = None,
     aoti: bool = False,
-    waive: Sequence[str] = (),
+    waive: Sequence[str] | None = None,
     rtol: float | None = None,
     atol: float | None = None,
     max_size: int | None = None,
@@ -108,7 +112,7 @@ def check(
     check_options(steps, max_size, max_inputs)
     if program is not None and export_options:
         raise UsageError(f"With a program, nothing takes {', '.join(export_options)}.")
-    texts = tolerance_waiver(rtol, atol) + _as_list(waive)
+    texts = tolerance_waiver(rtol, atol) + _as_list(waive or ())
     waivers = Waivers(texts, positional_names(model))
     given = [_given_call(item, args, kwargs) for item in inputs]
 
@@ -150,6 +154,7 @@ class _Check:
         self.shipped: Shipped | None = None
         self.signature: Signature | None = None
         self.guards: dict[str, Stack] = {}
+        self.fixed_ones: list[str] = []
 
     def close(self) -> None:
         if self.shipped and self.program is not None:
@@ -195,6 +200,7 @@ class _Check:
         call, reference = self.example.calls[0], self.reference
         names, largest = call.names(reference.model), reference.largest_tensor
         sizes = DynamicSizes(self.signature, declared, call, names, largest)
+        self.fixed_ones = sizes.fixed_ones()
         plan = Plan(reference, self.example, self.expected)
         plan.add_given(given)
         if max_inputs:
@@ -348,6 +354,8 @@ class _Check:
                 return locate(judge.fault, subject, self.reference)
             if judge.cell.verdict != "narrow":
                 return failing_line(judge.trial, subject)
+            if any(f"{name}=" in judge.trial.label for name in self.fixed_ones):
+                return [_IF_FIXED_AT_ONE]
             call = judge.trial.calls[-1]
             lines = guard_notes(self.program, call, self.guards) if self.guards else []
             advice = [_IF_NARROW] if "=" in judge.trial.label else []

@@ -11,7 +11,7 @@ from torch_patches.checker.compare import gap
 from torch_patches.checker.observe import Run
 from torch_patches.checker.reference import Place, places, Reference
 from torch_patches.checker.report import Cell, first_line
-from torch_patches.checker.steps import Subject
+from torch_patches.checker.steps import Crash, Subject
 from torch_patches.checker.waivers import Waivers
 
 
@@ -66,11 +66,13 @@ class Judge:
             if fault := self.first_fault(trial, run, expected):
                 return self.find(fault)
             cell.compared += len(run.calls)
-            if run.error is None or trial.optional:
+            # A caller can catch an error, but not the end of its process.
+            is_crash = isinstance(run.error, Crash)
+            if run.error is None or (trial.optional and not is_crash):
                 continue
             error = first_line(run.error)
             is_guard = _GUARD.search(error) or trial.is_among(self.out_of_range)
-            if is_guard and not trial.given:
+            if is_guard and not (trial.given or is_crash):
                 turned_down = turned_down or trial
                 if not trial.is_among(cell.declined):
                     cell.declined[trial.label] = error

@@ -48,9 +48,7 @@ class DynamicSizes:
         self._formulas = {
             axis: formula
             for axis, formula in signature.formulas().items()
-            if formula.free_symbols
-            # Export may take a size of 0 or 1 to be static, whatever is hinted.
-            or (axis in declared and (formula > 1 or not declared[axis].is_hint))
+            if formula.free_symbols or axis in declared
         }
         #: The range of each size, by the user's word if there is one.
         self._bounds = {
@@ -98,6 +96,11 @@ class DynamicSizes:
 
     def is_dynamic(self, axis: Axis) -> bool:
         return axis in self._formulas
+
+    def fixed_ones(self) -> list[str]:
+        """The sizes that are declared dynamic, and that the program has as 0 or 1."""
+        axes = (axis for axis, formula in self._formulas.items() if formula in (0, 1))
+        return [axis_name(self._names, axis) for axis in axes]
 
     def call(self, choice: Choice) -> Call:
         leaves = list(self._example.leaves)
