@@ -118,7 +118,7 @@ def test_a_one_that_export_fixed_is_narrow_if_the_model_takes_more():
     shapes = ({0: Dim.AUTO, 1: Dim.AUTO},)
     report = check(nn.Linear(1, 3), signal(1, 1), dynamic_shapes=shapes)
     cell = report.cells["module"]
-    assert cell.verdict == "narrow" and [*cell.declined] == ["input.shape[0]=2"]
+    assert cell.verdict == "narrow" and [*cell.declined] == ["input.shape[0]=3"]
     assert "Give a larger example" in cell.notes[0]
     assert check(nn.Linear(1, 3), signal(4, 1), dynamic_shapes=shapes)
 

@@ -142,3 +142,9 @@ def test_an_input_whose_type_has_no_arithmetic(dtype):
     model = Model(lambda self, x: x.float())
     report = check(model, example, dynamic_shapes=({0: Dim("n", max=9)},))
     assert report and not report.dropped, report
+
+
+@pytest.mark.parametrize("batch", [2, 3])
+def test_a_broadcast_one_under_auto_is_not_narrow(batch):
+    model, shapes = Model(lambda self, x, y: x + y), ({0: Dim.AUTO}, {0: Dim.AUTO})
+    assert check(model, signal(batch, 5), signal(1, 5), dynamic_shapes=shapes)

@@ -269,7 +269,14 @@ class DynamicSizes:
                 for other in self._formulas
                 if other[1] == axis[1] and size_at(self._example, other) == size
             ]
-            yield [dict.fromkeys(alike, n) for n in (size + 1, 2 * size)]
+            sizes = (size + 1, 2 * size) if size > 1 else [self._unusual_size(axis)]
+            yield [dict.fromkeys(alike, n) for n in sizes]
+
+    def _unusual_size(self, axis: Axis) -> int:
+        """A 1 that is broadcast may also be the size that it meets, but no other."""
+        taken = {n for x in self._example.leaves for n in getattr(x, "shape", ())}
+        size = next(n for n in itertools.count(3, 2) if n not in taken)
+        return int(min(size, self._bounds[axis][1]))
 
     def _is_restricted(self, axis: Axis) -> bool:
         """Whether export fixed a size, made it a multiple, or tied a height to a width."""
