@@ -270,6 +270,29 @@ class TestTraceBothBranches(TestCase):
 
         self.assert_follows_when_decomposed(packed)
 
+    def test_counter_that_starts_as_a_literal(self):
+        def branched(x):
+            count = torch.zeros(())
+            for _ in x[x > 0]:
+                count += 1
+            return x * 2 if count > 4 else x + count.item()
+
+        def binned(x):
+            count, bins = torch.tensor(0), torch.zeros(4)
+            for value in x[x > 0]:
+                bins[count // 2] += value
+                count += 1
+            return bins
+
+        def sized(x):
+            total, mask = torch.zeros(()), x[:, 0] > 0
+            for _ in x[x > 0]:
+                total += len(x[mask])
+            return total + x[mask].sum()
+
+        for f in (branched, binned, sized):
+            self.assert_follows_when_decomposed(f)
+
     def test_loop_keeps_views_and_copies_apart(self):
         def f(x):
             y = x.t() * 2
@@ -320,6 +343,12 @@ class TestTraceBothBranches(TestCase):
 
             return sum(each(x[x > 0]))
 
+        def swapped(x):
+            first, second = x * 2, x * 3
+            for _ in x[x > 0]:
+                first, second = second, first
+            return first
+
         def twice(x):
             total = torch.zeros(())
             for value in x[x > 0]:
@@ -345,8 +374,9 @@ class TestTraceBothBranches(TestCase):
             (counted, "used after it|number of steps|Python loop over data"),
             (mean, "Python loop over data"),
             (last_row, "used after it"),
+            (swapped, "change first in Python"),
             (loop(add, lambda t: itertools.islice(t, 1)), "Python loop over data"),
-            (loop(lambda t, s, row: bool(row[1] > 0)), "data-dependent expression"),
+            (loop(lambda t, s, row: bool(row[1] > 0)), "a step branches .* at .*py:"),
         ):
             with self.assertRaisesRegex(RuntimeError, cause):
                 export_sides(f)

@@ -16,7 +16,9 @@ from typing import Any, NamedTuple, TYPE_CHECKING
 import torch
 from torch._export.branches.values import aliased, is_itself, owner
 from torch._export.state_assignments import entries, reachable, state_of
+from torch._subclasses._known_values import forget_memos
 from torch._subclasses._tensor_writes import written_nodes
+from torch.fx.experimental._literal_values import count_as_data
 from torch.fx.node import map_arg
 from torch.types import py_sym_types
 from torch.utils._python_dispatch import _disable_current_modes
@@ -72,37 +74,46 @@ def _held(value: Any) -> list[Any]:
 
 
 def _python_state(frame: FrameType, model: Any) -> dict[str, list[Any]]:
-    """What each name leads to. Where a tensor goes, the graph shows."""
+    """What each name leads to."""
     names = [name for name in frame.f_code.co_names if name in frame.f_globals]
     variables = {name: frame.f_globals[name] for name in names} | dict(frame.f_locals)
-    state = {n: [] if torch.is_tensor(v) else _held(v) for n, v in variables.items()}
+    state = {n: [v] if torch.is_tensor(v) else _held(v) for n, v in variables.items()}
     held = [*dict(reachable(model)).values(), *state_of(model).values()]
     return state | {"an attribute of the model": held}
 
 
-def _forget_items(tracer: Any) -> None:
-    """A fake tensor remembers its item(), but each step must read it for itself."""
-    for tensor in list(tracer.tensor_tracker):
-        if getattr(tensor, "item_memo", None) is not None:
-            tensor.item_memo = None
+def _forget_values(tracer: Any) -> None:
+    """Any tensor may be written to by a number of steps that the trace does not know."""
+    count_as_data(tracer.graph.nodes)
+    for tensor, slot in list(tracer.tensor_tracker.items()):
+        slot.constant = None
+        if hasattr(tensor, "fake_mode"):
+            tensor.constant = None
+            forget_memos(tensor)
 
 
 def rows(t: torch.Tensor, frame: FrameType, route: Any) -> Iterator[torch.Tensor]:
-    _forget_items(route.tracer)
+    _forget_values(route.tracer)
     if route.skips_loops:
         return
     route.open_loop = place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
     before = _python_state(frame, route.model)
+    earlier = {id(tensor): tensor for tensor in route.tracer.tensor_tracker}
     for _ in range(2):
         route.mark(loop_step, t.shape[0], place)
         index = torch.zeros(1, dtype=torch.int64, device=t.device)
         yield t.index_select(0, index).squeeze(0)
-        _forget_items(route.tracer)
+        _forget_values(route.tracer)
         after = _python_state(frame, route.model)
+        # Where these go, the graph shows.
+        made = {*map(id, route.tracer.tensor_tracker)} - earlier.keys()
         for name, held in before.items():
+            ids = [*map(id, after.get(name, ()))]
+            if len(held) == 1 and torch.is_tensor(held[0]) and made.issuperset(ids):
+                continue
             # Nothing shows whether an iterator has moved on.
             may_move = any(issubclass(type(item), Iterator) for item in held)
-            if may_move or [*map(id, held)] != [*map(id, after.get(name, ()))]:
+            if may_move or [*map(id, held)] != ids:
                 raise UnevenLoop(place, f"a step may change {name} in Python")
     route.mark(loop_step, t.shape[0], place)
     route.open_loop = None

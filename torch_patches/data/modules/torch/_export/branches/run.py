@@ -21,6 +21,7 @@ from torch._export.branches.path import Path
 from torch._export.later_calls import check_later_calls, containers_restored
 from torch._export.state_assignments import findings, reachable, state_of
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 
 if TYPE_CHECKING:
@@ -52,13 +53,25 @@ class Run:
     def _note_state(self) -> None:
         self.at_first_branch = self._state()
 
+    def _with_whole_loops(
+        self, forward: Callable[..., Any], args: Any, kwargs: Any
+    ) -> Any:
+        try:
+            outputs = forward(*args, **kwargs)
+        except GuardOnDataDependentSymNode as error:
+            if place := self.route.open_loop:
+                cause = f"a step branches or loops on data, at {describe(error)[1]}"
+                raise UnevenLoop(place, cause) from error
+            raise
+        if place := self.route.open_loop:
+            raise UnevenLoop(place, "it is left before its end")
+        return outputs
+
     def _watched(self, forward: Callable[..., Any]) -> Callable[..., Any]:
         def run(*args: Any, **kwargs: Any) -> Any:
             self.route.start_trace(get_proxy_mode().tracer)
             try:
-                outputs = forward(*args, **kwargs)
-                if place := self.route.open_loop:
-                    raise UnevenLoop(place, "it is left before its end")
+                outputs = self._with_whole_loops(forward, args, kwargs)
             except Exception as error:
                 self.error = None if self.route.is_settled else error
                 self.shape_env = torch._guards.detect_fake_mode().shape_env

@@ -6,8 +6,9 @@ to it run again on real tensors. That gives what the graph would compute.
 """
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
+from weakref import WeakSet
 
 import torch
 import torch.utils._pytree as pytree
@@ -19,7 +20,7 @@ from torch.fx import map_arg, Node
 from torch.utils._python_dispatch import _disable_current_modes, TorchDispatchMode
 
 
-__all__ = ["read_literal"]
+__all__ = ["count_as_data", "read_literal"]
 
 aten = torch.ops.aten
 
@@ -30,10 +31,16 @@ _IN_PLACE_OPERATORS = (
     *("setitem", "iadd", "isub", "imul", "imatmul", "itruediv", "ifloordiv", "imod"),
     *("ipow", "iand", "ior", "ixor", "ilshift", "irshift"),
 )
+_data: WeakSet[Node] = WeakSet()
 
 
 class _NotLiteral(Exception):
     pass
+
+
+def count_as_data(nodes: Iterable[Node]) -> None:
+    """For results that may be written to more often than their graph shows."""
+    _data.update(nodes)
 
 
 class _RepeatableOpsOnly(TorchDispatchMode):
@@ -127,7 +134,8 @@ def _history(node: Node, root: object) -> tuple[set[Node], dict[Node, Any]]:
     while pending:
         if (call := pending.pop()) in calls:
             continue
-        if not (_is_torch_call(call) and all(map(_is_small, _fakes(call)))):
+        is_repeatable = _is_torch_call(call) and call not in _data
+        if not (is_repeatable and all(map(_is_small, _fakes(call)))):
             raise _NotLiteral
         calls.add(call)
         pending += _writers(call, visited)
