@@ -277,20 +277,20 @@ class TestTraceBothBranches(TestCase):
                 count += 1
             return x * 2 if count > 4 else x + count.item()
 
-        def binned(x):
-            count, bins = torch.tensor(0), torch.zeros(4)
+        def weighted(x):
+            count, total = torch.tensor(0), torch.zeros(())
             for value in x[x > 0]:
-                bins[count // 2] += value
+                total += value * (count.item() // 2)
                 count += 1
-            return bins
+            return total
 
         def sized(x):
             total, mask = torch.zeros(()), x[:, 0] > 0
             for _ in x[x > 0]:
-                total += len(x[mask])
+                total += x[mask].shape[0]
             return total + x[mask].sum()
 
-        for f in (branched, binned, sized):
+        for f in (branched, weighted, sized):
             self.assert_follows_when_decomposed(f)
 
     def test_loop_keeps_views_and_copies_apart(self):
@@ -376,7 +376,7 @@ class TestTraceBothBranches(TestCase):
             (last_row, "used after it"),
             (swapped, "change first in Python"),
             (loop(add, lambda t: itertools.islice(t, 1)), "Python loop over data"),
-            (loop(lambda t, s, row: bool(row[1] > 0)), "a step branches .* at .*py:"),
+            (loop(lambda t, s, row: bool(row[1] > 0)), "a branch, .* at .*py:"),
         ):
             with self.assertRaisesRegex(RuntimeError, cause):
                 export_sides(f)

@@ -60,7 +60,10 @@ class Run:
             outputs = forward(*args, **kwargs)
         except GuardOnDataDependentSymNode as error:
             if place := self.route.open_loop:
-                cause = f"a step branches or loops on data, at {describe(error)[1]}"
+                line = describe(error)[1]
+                cause = (
+                    f"a branch, loop or operator at {line} needs to know {error.cond}"
+                )
                 raise UnevenLoop(place, cause) from error
             raise
         if place := self.route.open_loop:
