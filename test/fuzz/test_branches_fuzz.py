@@ -154,6 +154,10 @@ class TestBranchesFuzz(TestCase):
             count, lambda ep: ep.module(), lambda ep: ep.run_decompositions().module()
         )
 
+    def test_branch_on_nan(self):
+        lines = ["f = x[0, 0].sqrt().item()", "if f != f:", "    taken.append(1)"]
+        self.check([*lines, "    y = -y"], False, [lambda ep: ep.module()])
+
     def test_aot_inductor(self):
         self.fuzz(int(os.environ.get("FUZZ_AOTI_EXAMPLES", "2")), package)
 

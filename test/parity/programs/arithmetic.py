@@ -8,6 +8,7 @@ from harness import (
     X,
 )
 
+import torch
 from torch.export import Dim, export
 
 
@@ -50,3 +51,12 @@ def mean_over_a_count_that_may_be_zero():
 @program("export", "non_strict_max_takes_a_tensor", "non_strict_pow_gives_a_float")
 def builtins_on_numbers_and_tensors():
     return run_exported(Model(lambda self, x: x * math.pow(2, 3) + max(x.sum(), 0.5)))
+
+
+@program("export", "nan_differs_from_itself")
+def floats_from_data_are_compared():
+    def forward(self, x):
+        low, high = x.min().item(), x.max().item()
+        return x * (low != high) + torch.full_like(x, high).clamp(min=low)
+
+    return run_exported(Model(forward))
