@@ -53,14 +53,18 @@ class TestNanDiffersFromItself(TestCase):
 
     def test_assertion(self):
         ep = export(Function(checked), (INPUTS[0],))
-        for program in (ep.module(), ep.run_decompositions().module(), package(ep)):
+        strict = export(Function(checked), (INPUTS[0],), strict=True)
+        steps = ep, ep.run_decompositions(), strict
+        for program in (package(ep), *(step.module() for step in steps)):
             self.assertEqual(program(INPUTS[1]), -INPUTS[1])
             self.assertRaises(RuntimeError, program, INPUTS[2])
 
     def test_other_numbers_equal_themselves(self):
         def function(x):
             count, positive = (x > 0).sum().item(), x.sum().item() > 0
-            return -x if count == count and positive == positive else x
+            total = x.sum().item()
+            same = count == count and positive == positive and total / 2 == total / 2
+            return -x if same else x
 
         program = export(Function(function), (INPUTS[0],)).module()
         self.assertEqual(program(INPUTS[1]), -INPUTS[1])

@@ -349,6 +349,20 @@ class TestTraceBothBranches(TestCase):
                 first, second = second, first
             return first
 
+        def counted_in_bytes(x):
+            count = bytearray(1)
+            for _ in x[x > 0]:
+                count[0] += 1
+            return x * (count[0] > 2)
+
+        def counted_on_tensor(x):
+            total = torch.zeros(())
+            total.steps = 0
+            for value in x[x > 0]:
+                total.steps += 1
+                total += value * (total.steps // 3)
+            return total
+
         def twice(x):
             total = torch.zeros(())
             for value in x[x > 0]:
@@ -374,6 +388,8 @@ class TestTraceBothBranches(TestCase):
             (counted, "used after it|number of steps|Python loop over data"),
             (mean, "Python loop over data"),
             (last_row, "used after it"),
+            (counted_in_bytes, "change count in Python"),
+            (counted_on_tensor, "change total in Python"),
             (swapped, "change first in Python"),
             (loop(add, lambda t: itertools.islice(t, 1)), "Python loop over data"),
             (loop(lambda t, s, row: bool(row[1] > 0)), "a branch, .* at .*py:"),

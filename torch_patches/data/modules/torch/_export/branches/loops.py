@@ -7,9 +7,11 @@ the rest of forward must be as it is after no step.
 
 from __future__ import annotations
 
+import array
 import dis
 import inspect
 import itertools
+import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TYPE_CHECKING
 
@@ -82,6 +84,21 @@ def _python_state(frame: FrameType, model: Any) -> dict[str, list[Any]]:
     return state | {"an attribute of the model": held}
 
 
+def _contents(item: Any) -> object:
+    """What can change in an object with none of the entries that ``_held`` follows."""
+    if torch.is_tensor(item):
+        public = ((k, v) for k, v in vars(item).items() if not k.startswith("_"))
+        return [(k, repr(v)) for k, v in public if type(v) in (bool, int, float, str)]
+    numpy = sys.modules.get("numpy")
+    if type(item) in (bytearray, array.array, numpy and numpy.ndarray):
+        return hash(bytes(item) if type(item) is bytearray else item.tobytes())
+    return None
+
+
+def _fingerprint(held: Any) -> list[tuple[int, object]]:
+    return [(id(item), _contents(item)) for item in held]
+
+
 def _forget_values(tracer: Any) -> None:
     """Any tensor may be written to by a number of steps that the trace does not know."""
     count_as_data(tracer.graph.nodes)
@@ -98,6 +115,7 @@ def rows(t: torch.Tensor, frame: FrameType, route: Any) -> Iterator[torch.Tensor
         return
     route.open_loop = place = f"{frame.f_code.co_filename}:{frame.f_lineno}"
     before = _python_state(frame, route.model)
+    fingerprints = {name: _fingerprint(held) for name, held in before.items()}
     earlier = {id(tensor): tensor for tensor in route.tracer.tensor_tracker}
     for _ in range(2):
         route.mark(loop_step, t.shape[0], place)
@@ -108,12 +126,12 @@ def rows(t: torch.Tensor, frame: FrameType, route: Any) -> Iterator[torch.Tensor
         # Where these go, the graph shows.
         made = {*map(id, route.tracer.tensor_tracker)} - earlier.keys()
         for name, held in before.items():
-            ids = [*map(id, after.get(name, ()))]
-            if len(held) == 1 and torch.is_tensor(held[0]) and made.issuperset(ids):
+            now = after.get(name, ())
+            if len(held) == 1 and torch.is_tensor(held[0]) and {*map(id, now)} <= made:
                 continue
             # Nothing shows whether an iterator has moved on.
             may_move = any(issubclass(type(item), Iterator) for item in held)
-            if may_move or [*map(id, held)] != ids:
+            if may_move or _fingerprint(now) != fingerprints[name]:
                 raise UnevenLoop(place, f"a step may change {name} in Python")
     route.mark(loop_step, t.shape[0], place)
     route.open_loop = None

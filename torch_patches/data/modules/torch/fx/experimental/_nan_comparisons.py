@@ -1,7 +1,7 @@
 """``f != f``, the test for NaN, on a float that an exported model reads from its data.
 
 SymPy takes every expression to equal itself, and the tracers rely on that. So only the
-model's own comparison is changed: it asks tensors, as does each later trace of the graph.
+model's own comparison is changed: it asks a tensor, as does each later trace of the graph.
 """
 
 import operator
@@ -11,18 +11,20 @@ import torch
 from torch.utils._sympy.symbol import free_symbol_is_type, SymT
 
 
-__all__ = ["AS_TENSOR", "compare_as_tensors", "is_nan_test", "is_traced_nan_test"]
+__all__ = ["AS_TENSOR", "is_nan_test", "is_traced_nan_test", "nan_test", "ON_COUNT"]
 
 AS_TENSOR = {"dtype": torch.float64, "device": "cpu"}
+# As questions on the count of NaNs. Older releases cannot decompose an assertion on the
+# item() of a bool, and strict export drops one that an item() is 0.
+ON_COUNT = {"eq": (operator.lt, 1), "ne": (operator.gt, 0)}
 
 
 def is_nan_test(method: str, a: object, b: object) -> bool:
     return (
-        method in ("eq", "ne")
+        a is b
+        and method in ON_COUNT
         and isinstance(a, torch.SymFloat)
-        and isinstance(b, torch.SymFloat)
         and torch.compiler.is_exporting()
-        and a.node.expr == b.node.expr
         and free_symbol_is_type(a.node.expr, SymT.UNBACKED_FLOAT)
     )
 
@@ -35,7 +37,7 @@ def is_traced_nan_test(method: str, a: object, b: object) -> bool:
     return bool(mode and mode.pre_dispatch) and is_nan_test(method, a, b)
 
 
-def compare_as_tensors(method: str, *numbers: Any) -> Any:
-    a, b = (torch.scalar_tensor(number, **AS_TENSOR) for number in numbers)
-    # Older releases cannot decompose an assertion on the item() of a bool.
-    return getattr(operator, method)((a != b).long().item(), 0)
+def nan_test(method: str, number: Any) -> Any:
+    count = torch.scalar_tensor(number, **AS_TENSOR).isnan().long().item()
+    compare, bound = ON_COUNT[method]
+    return compare(count, bound)
